@@ -8,10 +8,10 @@ from benchmarks.timing import print_table
 from kbrl_stats import KBRL, Appraisal, Manufactured
 from kbrl_stats.diagnostics.montecarlo import proportion
 from kbrl_stats.estimators.intervals.mean_value.improvement import chosen_on_halves
-from kbrl_stats.problems.base import Step
 from kbrl_stats.problems.gallery.inventory import Inventory
 from kbrl_stats.problems.gallery.job_search import JobSearch
 from kbrl_stats.problems.gallery.linear_system import LinearSystem
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.returns import mean_return
 
 EPISODES, STEPS, FIRST_SEED = 100, 10, 1000

@@ -11,8 +11,10 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.estimators.core.fit import Fit
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.weighting import evaluation_states
-from kbrl_stats.problems.base import Problem, Truth, episode_steps
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import chosen
+from kbrl_stats.problems.process import episode_steps
+from kbrl_stats.problems.truth import Truth
 
 #: A roll-out stops when the discount has fallen to this.
 _NEGLIGIBLE = 1e-3

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.problems.base import Problem, Step, ValueFunction
+from kbrl_stats.problems.base import Problem
+from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.problems.stratified import StratifiedGenerator
 from kbrl_stats.theory.backup_law import targets
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from kbrl_stats.arguments import Count
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import NonNegative, Problem, Step, Truth
+from kbrl_stats.problems.base import NonNegative, Problem
 from kbrl_stats.problems.model import Model
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.quadrature import gauss_rule
+from kbrl_stats.problems.truth import Truth
 
 
 @dataclass(frozen=True, kw_only=True)

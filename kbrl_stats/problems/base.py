@@ -1,44 +1,32 @@
-"""What every problem provides: a simulator, and true values with a stated error."""
+"""What every problem provides: a process to draw from, and true values with a stated error."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kbrl_stats import arguments
-from kbrl_stats.arrays import Bools, Floats, Ints
-from kbrl_stats.errors import InputError
-from kbrl_stats.problems.laws import Behaviour, Law, choices, drawn, probabilities
+from kbrl_stats.arrays import Floats, Ints
+from kbrl_stats.problems.laws import Behaviour, probabilities
 from kbrl_stats.problems.long_run import long_run, relative_values
 from kbrl_stats.problems.model import BellmanEquation, CubeFunction, Model, NodeValues, chosen
+from kbrl_stats.problems.process import Policy, Process, ValueFunction
 from kbrl_stats.problems.quadrature import Smoother, kronecker_points, spread_points
 from kbrl_stats.problems.reference import simulated_models
 from kbrl_stats.problems.tails import (
     Truncation,
     WorkingBox,
     at_nearest_face,
-    beyond,
-    checked_limits,
-    limits_of,
 )
+from kbrl_stats.problems.truth import Truth, constant
 from kbrl_stats.smoothing.kernels import KernelLike
-from kbrl_stats.transitions import Transitions
 
-#: Functions of states (n, d): a value (n,), and an action code (n,).
-ValueFunction = Callable[[Floats], Floats]
-Policy = Callable[[Floats], Ints]
 #: One model's smoothed Bellman equation, between its kernel and its solution J_b.
 SmoothedSolution = tuple[Smoother, BellmanEquation, NodeValues]
-
-#: A working box is found from this many first states, and from about this many later ones.
-_FIRST_VISITS, _LATER_VISITS = 20_000, 100_000
 
 #: What an estimator is told of the problem that it is fitted to.
 TASK = ("discount", "bounds", "horizon", "terminal_reward")
@@ -62,88 +50,7 @@ UnitInterval = Annotated[float, NumberAsGiven(at_least=0, at_most=1)]
 CriterionName = Annotated[str | None, arguments.Choice(("discounted", "average"))]
 
 
-class Step(NamedTuple):
-    """What `Problem.step` returns: one transition from each of n states.
-
-    Parameters
-    ----------
-    rewards : (n,)
-    next_states : (n, d)
-    terminated : (n,) of bool, True where nothing follows; None if no episode ever ends
-
-    Examples
-    --------
-    Keeping a product costs 4 for each unit of its use, and replacing it costs 30.
-
-    >>> states, actions = np.array([[2.0], [2.0]]), np.array([0, 1])
-    >>> ks.Replacement().step(states, actions, np.random.default_rng(0)).rewards.tolist()
-    [-8.0, -30.0]
-    """
-
-    rewards: Floats
-    next_states: Floats
-    terminated: Bools | None = None
-
-
-class EpisodeStep(NamedTuple):
-    """One time step of the episodes that are still running, as the columns of `Transitions`."""
-
-    states: Floats
-    actions: Ints
-    rewards: Floats
-    next_states: Floats
-    terminated: Bools
-    episodes: Ints
-
-
-@dataclass(frozen=True)
-class Truth:
-    """A true value: a function of states, with its numerical error.
-
-    Studies widen their intervals by that error, so that it cannot decide a verdict.
-
-    Parameters
-    ----------
-    function : states (n, d) to values, (n,) or (n, M). Calling the `Truth` calls it.
-    error : how far a value may be from the exact one. For a closed form it covers rounding and
-        quadrature. Otherwise it is estimated from coarser solutions, and is no proof.
-    coarser : those solutions, as further functions of states; none for a closed form
-    typical_error : their root mean square distance from `function`, over the box
-
-    Examples
-    --------
-    >>> value = ks.Replacement().value
-    >>> value([0.0]).round(3).tolist(), value.error < 1e-9
-    ([-18.665], True)
-    """
-
-    function: Callable[[Floats], Floats]
-    error: float
-    coarser: tuple[Callable[[Floats], Floats], ...] = ()
-    typical_error: float = 0.0
-
-    def __call__(self, states: Floats) -> Floats:
-        return self.function(states)
-
-    def errors(self, states: Floats) -> Floats:
-        """The error of each value, from which a measure takes its own norm.
-
-        Solutions can agree at a state by chance, so none is below the typical error.
-        """
-        values = self(states)
-        least = np.full(values.shape, self.typical_error if self.coarser else self.error)
-        return np.max([least, *(np.abs(other(states) - values) for other in self.coarser)], axis=0)
-
-    def mapped(self, function: Callable[[Floats, Floats], Floats]) -> "Truth":
-        """`function(states, values)`, which must not enlarge errors: a maximum, for example."""
-
-        def of(version: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
-            return lambda states: function(states, version(states))
-
-        return replace(self, function=of(self.function), coarser=tuple(map(of, self.coarser)))
-
-
-class Problem(arguments.Checked, ABC):
+class Problem(Process):
     """A Markov decision problem with d coordinates and actions 0, …, M − 1.
 
     Action a at the state x pays a reward r and leads to a state Y. The optimal values solve
@@ -183,19 +90,6 @@ class Problem(arguments.Checked, ABC):
     [0.5, 1.5]
     """
 
-    discount: float
-    dim: int
-    actions: int
-    criterion: str | None = None
-    horizon: int | None = None
-    terminal_reward: ValueFunction | None = None
-    first_states: Law | None = None
-    behaviour: Behaviour | None = None
-    target_policy: Behaviour | None = None
-    coordinate_names: Sequence[str] | None = None
-    action_names: Sequence[str] | None = None
-    #: How many steps of the process a working box covers; None for 100.
-    box_steps: int | None = None
     #: Q* as a function of states, where it is exact but `models` are only simulated.
     known_q: Callable[[Floats], Floats] | None = None
     #: The optimal gain, where it is exact.
@@ -205,130 +99,11 @@ class Problem(arguments.Checked, ABC):
     reference_draws: int | None = None
     #: Positions in [0, 1] of known kinks and jumps, where one-dimensional quadrature splits.
     breaks: ClassVar[tuple[float, ...]] = ()
-    longest_horizon: ClassVar[float] = math.inf
     #: What a problem may state of its Q*, as `Manufactured` does; None where it is not known.
     smoothness: str | None = None
     jump_size: float | None = None
     #: The dial that sets the best action's lead, where there is one.
     gap: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.horizon is not None:
-            vars(self)["horizon"] = arguments.count(
-                "horizon", self.horizon, at_most=self.longest_horizon
-            )
-        if self.averaged and self.discount == getattr(type(self), "discount", None):  # not given
-            vars(self)["discount"] = 1.0
-        self._check_discount()
-        if self.horizon is None and self.terminal_reward is not None:
-            raise InputError("terminal_reward is paid at the horizon: give a horizon too.")
-
-    @property
-    def bounds(self) -> tuple[Floats, Floats]:
-        """The box's lower and upper corners."""
-        return np.zeros(self.dim), np.ones(self.dim)
-
-    @property
-    def averaged(self) -> bool:
-        """Whether the criterion is the average reward."""
-        return self.criterion == "average"
-
-    @property
-    def uniform_starts(self) -> bool:
-        """Whether `sample` follows Assumption 3, as Q_b and the predicted variances assume."""
-        return type(self).sample is Problem.sample
-
-    def check_names(self) -> None:
-        """Raise InputError unless each coordinate and action that has a name has its own."""
-        for field, size in (("coordinate_names", self.dim), ("action_names", self.actions)):
-            names = getattr(self, field)
-            words = isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)
-            if names is not None and not (words and len(names) == len(set(names)) == size):
-                raise InputError(
-                    f"{field} must be a list of {size} different names, not {names!r}."
-                )
-
-    @abstractmethod
-    def step(self, states: Floats, actions: Ints, rng: np.random.Generator) -> Step:
-        """One transition from each state, under its action."""
-
-    def from_unit(self, unit: ArrayLike) -> Floats:
-        """The states at these positions in the unit cube."""
-        low, high = self.bounds
-        return low + np.reshape(unit, (-1, self.dim)) * np.subtract(high, low)
-
-    def to_unit(self, states: ArrayLike) -> Floats:
-        """The positions of these states in the unit cube."""
-        low, high = self.bounds
-        return (arguments.points("states", states, self.dim) - low) / np.subtract(high, low)
-
-    def sample(self, samples: int, rng: np.random.Generator) -> Transitions:
-        """`samples` transitions per action from uniform starts: Assumption 3."""
-        actions = np.repeat(np.arange(self.actions), arguments.count("samples", samples))
-        return self._transitions(self._draw_starts(len(actions), rng), actions, rng)
-
-    def trajectories(self, samples: int, length: int, rng: np.random.Generator) -> Transitions:
-        """About `samples` transitions per action, in random-policy episodes of up to `length`.
-
-        Episodes start uniformly. Rows are in order of episode, then of time.
-        """
-        wanted = arguments.count("samples", samples) * self.actions
-        length = min(arguments.count("length", length), wanted)
-        at_random = partial(choices, None, self.actions, rng)
-        steps: list[EpisodeStep] = []
-        started = rows = 0
-        while rows < wanted:  # episodes that end early leave room for more
-            starts = self._draw_starts(math.ceil((wanted - rows) / length), rng)
-            for step in islice(episode_steps(self, at_random, starts, rng), length):
-                steps.append(step._replace(episodes=started + step.episodes))
-                rows += len(step.states)
-            started += len(starts)
-        return Transitions(*(column[:wanted] for column in _by_episode(steps)))
-
-    def episodes(self, count: int, length: int, rng: np.random.Generator) -> Transitions:
-        """A log of `count` episodes of `length` steps, from `first_states` under `behaviour`.
-
-        An episode is shorter if it terminates or reaches the horizon. Rows are in order of
-        episode, then of time, and have their `episodes` and `steps`.
-
-        Examples
-        --------
-        >>> log = ks.Replacement().episodes(2, 3, np.random.default_rng(0))
-        >>> log.episodes.tolist(), log.steps.tolist()
-        ([0, 0, 0, 1, 1, 1], [0, 1, 2, 0, 1, 2])
-        """
-        count, length = arguments.count("episodes", count), arguments.count("length", length)
-        return self._log(count, length, self.behaviour, limits_of(self.bounds), rng)
-
-    def working_box(self, limits: Any = (-math.inf, math.inf)) -> WorkingBox:
-        """A finite box for states with tails, to return as `bounds` from a cached property.
-
-        It keeps the finite `limits`. Its other sides leave out about 1 in 2,000 of the first
-        states, and as many of those that the behaviour or a random policy visits in `box_steps`.
-        """
-        limits, rng = checked_limits(limits, self.dim), np.random.default_rng(0)
-        length = self.box_steps or 100
-        visits = [self._log(_FIRST_VISITS, 1, None, limits, rng).states]
-        for behaviour in dict.fromkeys([None, self.behaviour]):
-            try:
-                log = self._log(max(_LATER_VISITS // length, 100), length, behaviour, limits, rng)
-            except InputError as error:
-                raise InputError(
-                    f"No working box was found in {length} steps from first_states: {error} If the "
-                    "states grow without limit, end the episode when they do, or lower box_steps."
-                ) from error
-            visits.append(log.next_states[~log.terminated])
-        return WorkingBox.around(visits, limits)
-
-    def evaluation_points(self, count: int, margin: float = 0.0) -> Floats:
-        """About `count` fixed, evenly spread states, `margin` (cube units) inside the box.
-
-        They include the centre. Up to three dimensions they form a grid with an odd side.
-        """
-        count = arguments.count("count", count)
-        margin = arguments.number("margin", margin, at_least=0, at_most=0.5)
-        return self.from_unit(margin + (1 - 2 * margin) * spread_points(count, self.dim))
 
     @cached_property
     def models(self) -> tuple[Model, ...]:
@@ -462,14 +237,6 @@ class Problem(arguments.Checked, ABC):
         """s² = Var[r + αJ(Y) | x, a], (n, M)."""
         return self.solved(lambda m: m.target_variance(self.tabulated(value, m)))
 
-    def mean_reward(self, states: Floats) -> Floats:
-        """E[r | x, a], (n, M), where the problem knows it."""
-        raise InputError(f"The problem {type(self).__name__} has no known mean_reward(states).")
-
-    def density(self, states: Floats, action: int, next_states: Floats) -> Floats:
-        """p(y | x, a) for every pair, (n states, k next states), where the problem knows it."""
-        raise InputError(f"The problem {type(self).__name__} has no known transition density.")
-
     def tabulated(self, value: ValueFunction, model: Model) -> Floats:
         """A function of states at a model's nodes."""
         values = arguments.finite_array("A value function", value(self.from_unit(model.nodes)))
@@ -529,22 +296,6 @@ class Problem(arguments.Checked, ABC):
             [spread_points(3 ** min(self.dim, 3), self.dim), kronecker_points(256, self.dim)]
         )
 
-    def _require_average(self) -> None:
-        if not self.averaged:
-            raise InputError('Only a problem with criterion="average" has a gain.')
-        self._check_discount()
-
-    def _check_discount(self) -> None:
-        if self.averaged:
-            if self.discount != 1 or self.horizon is not None:
-                raise InputError('criterion="average" takes no discount or horizon: leave it out.')
-        elif self.discount is None:
-            raise InputError('Give a discount, or criterion="average" for the reward per step.')
-        elif self.horizon is None:
-            arguments.number("discount, with no horizon,", self.discount, at_least=0, below=1)
-        else:
-            arguments.number("discount", self.discount, at_least=0, at_most=1)
-
     def _solved_q(self, policy: Policy | None = None) -> Truth:
         """Q* or a policy's Q, from the models."""
         solutions = [self._continuation(model.equation, policy) for model in self.models]
@@ -586,48 +337,6 @@ class Problem(arguments.Checked, ABC):
             return equation.optimal()
         return equation.resolvent(codes, chosen(equation.rewards, codes))
 
-    def _codes(self, policy: Policy, states: Floats) -> Ints:
-        codes = arguments.one_per_state("A policy", policy(states), len(states))
-        if not np.isin(codes, np.arange(self.actions)).all():
-            raise InputError(f"A policy must give each state an action in 0…{self.actions - 1}.")
-        return codes.astype(np.intp)
-
-    def _log(
-        self,
-        count: int,
-        length: int,
-        behaviour: Behaviour | None,
-        limits: Any,
-        rng: np.random.Generator,
-    ) -> Transitions:
-        if self.first_states is None and np.isinf(limits).any():
-            raise InputError(
-                "Infinite bounds need first_states(count, rng), which draws where episodes start."
-            )
-        starts = drawn("first_states", self.first_states or self._draw_starts, count, self.dim, rng)
-        if (outside := beyond(starts, limits)).any():
-            raise InputError(
-                f"first_states drew {starts[outside][0]}, outside the bounds {limits[0]} and "
-                f"{limits[1]}. Widen them, or make them infinite."
-            )
-        walk = episode_steps(self, partial(choices, behaviour, self.actions, rng), starts, rng)
-        columns = _by_episode(list(islice(walk, min(length, self.horizon or length))))
-        times = np.arange(len(columns[-1])) - np.searchsorted(columns[-1], columns[-1])
-        return _within(Transitions(*columns, steps=times), limits)
-
-    def _draw_starts(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.from_unit(rng.random((count, self.dim)))
-
-    def _transitions(self, states: Floats, actions: Ints, rng: np.random.Generator) -> Transitions:
-        return Transitions(states, actions, *self.step(states, actions, rng))
-
-    def _draw(
-        self, unit: Floats, action: int, rng: np.random.Generator
-    ) -> tuple[Floats, Floats, Bools]:
-        data = self._transitions(self.from_unit(unit), np.full(len(unit), action), rng)
-        _within(data, limits_of(self.bounds))
-        return data.rewards, self.to_unit(data.next_states), ~data.terminated
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Simulated(Problem):
@@ -643,45 +352,3 @@ def task(problem: Problem) -> dict[str, Any]:
     if problem.averaged:
         given |= {"criterion": "average", "discount": None}
     return {name: value for name, value in given.items() if value is not None}
-
-
-def constant(value: float, states: Floats) -> Floats:
-    """The same value at every state."""
-    return np.full(len(states), value)
-
-
-def _within(data: Transitions, limits: Any) -> Transitions:
-    outside = ~data.terminated & beyond(data.next_states, limits)
-    if outside.any():
-        row = outside.argmax()
-        raise InputError(
-            f"step left the problem's bounds: action {data.actions[row]} led from "
-            f"{data.states[row]} to {data.next_states[row]}, and the box has the corners "
-            f"{limits[0]} and {limits[1]}. Clip the next states, end the episode there, or widen "
-            "the bounds: with first_states, they may be infinite."
-        )
-    return data
-
-
-def _by_episode(steps: Sequence[EpisodeStep]) -> list[Any]:
-    """The steps' columns, with rows in order of episode and then of time."""
-    columns = [np.concatenate(column) for column in zip(*steps, strict=True)]
-    order = np.argsort(columns[-1], kind="stable")
-    return [column[order] for column in columns]
-
-
-def episode_steps(
-    problem: Problem, policy: Policy, starts: Floats, rng: np.random.Generator
-) -> Iterator[EpisodeStep]:
-    """Roll out an episode from each start, side by side, until all have terminated.
-
-    Nothing is drawn before a step is asked for, so the caller limits the episodes' length.
-    """
-    states, episodes = starts, np.arange(len(starts))
-    while len(states):
-        actions = policy(states)
-        rewards, successors, ended = Step(*problem.step(states, actions, rng))
-        ended = np.zeros(len(states), bool) if ended is None else np.asarray(ended, bool)
-        successors = np.reshape(successors, states.shape)
-        yield EpisodeStep(states, actions, rewards, successors, ended, episodes)
-        states, episodes = successors[~ended], episodes[~ended]

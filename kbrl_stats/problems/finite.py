@@ -15,9 +15,11 @@ from numpy.typing import ArrayLike
 from kbrl_stats.arguments import finite_array, number, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import CriterionName, NonNegative, Policy, Problem, Step, Truth
+from kbrl_stats.problems.base import CriterionName, NonNegative, Problem
 from kbrl_stats.problems.finite_solver import Optimum, TabularMDP, stored, worst_row
 from kbrl_stats.problems.model import Model, chosen
+from kbrl_stats.problems.process import Policy, Step
+from kbrl_stats.problems.truth import Truth
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

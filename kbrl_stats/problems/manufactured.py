@@ -18,18 +18,11 @@ import numpy as np
 from kbrl_stats.arguments import Choice, Count, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import (
-    CriterionName,
-    NonNegative,
-    NumberAsGiven,
-    Positive,
-    Problem,
-    Step,
-    Truth,
-    constant,
-)
+from kbrl_stats.problems.base import CriterionName, NonNegative, NumberAsGiven, Positive, Problem
 from kbrl_stats.problems.model import Model
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.quadrature import Rule, cube_rule, gauss_rule
+from kbrl_stats.problems.truth import Truth, constant
 
 #: The part of Q* that the actions share, for each coordinate.
 LEVELS: dict[str, Callable[[Floats], Floats]] = {

@@ -18,8 +18,10 @@ from numpy.typing import ArrayLike
 from kbrl_stats.arguments import Choice, count, finite_array, points
 from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import NumberAsGiven, Positive, Problem, Step, Truth, UnitInterval
+from kbrl_stats.problems.base import NumberAsGiven, Positive, Problem, UnitInterval
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.quadrature import outside_cube, tensor_grid
+from kbrl_stats.problems.truth import Truth
 from kbrl_stats.transitions import Transitions
 
 HOLD, EXERCISE = 0, 1

@@ -9,8 +9,9 @@ import numpy as np
 from kbrl_stats.arguments import Function
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import NonNegative, Step
+from kbrl_stats.problems.base import NonNegative
 from kbrl_stats.problems.model import chosen
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.simulator import CheckedStep, Simulator, known_values
 
 

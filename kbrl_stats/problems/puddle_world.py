@@ -10,7 +10,8 @@ import numpy as np
 
 from kbrl_stats.arguments import count
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import Policy, Problem, Step, UnitInterval
+from kbrl_stats.problems.base import Problem, UnitInterval
+from kbrl_stats.problems.process import Policy, Step
 from kbrl_stats.problems.returns import discounted_returns
 
 #: Each puddle is all that lies within RADIUS of a segment, given by its lower and upper end.

@@ -14,9 +14,11 @@ import numpy as np
 from kbrl_stats.arguments import Choice, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import Positive, Problem, Step, Truth
+from kbrl_stats.problems.base import Positive, Problem
 from kbrl_stats.problems.model import Model
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.reference import InterpolationGrid
+from kbrl_stats.problems.truth import Truth
 
 KEEP = 0  # the other action replaces
 

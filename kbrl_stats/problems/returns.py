@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from kbrl_stats.arguments import one_per_state
 from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import Policy, Problem, episode_steps
 from kbrl_stats.problems.laws import Behaviour, choices
+from kbrl_stats.problems.process import Policy, Process, episode_steps
 
 #: A roll-out stops when the discount has fallen to this.
 _NEGLIGIBLE = 1e-5
@@ -29,7 +29,7 @@ class MeanReturn(NamedTuple):
 
 
 def discounted_returns(
-    problem: Problem,
+    problem: Process,
     policy: Policy,
     starts: Floats,
     rng: np.random.Generator,
@@ -56,7 +56,7 @@ def discounted_returns(
 
 
 def mean_return(
-    problem: Problem, policy: Behaviour, starts: Floats, episodes: int, rng: np.random.Generator
+    problem: Process, policy: Behaviour, starts: Floats, episodes: int, rng: np.random.Generator
 ) -> MeanReturn:
     """The mean of V^π over exactly these starts, from about this many episodes in all.
 
@@ -74,7 +74,7 @@ def mean_return(
 
 
 def mean_gain(
-    problem: Problem, policy: Behaviour, starts: Floats, episodes: int, rng: np.random.Generator
+    problem: Process, policy: Behaviour, starts: Floats, episodes: int, rng: np.random.Generator
 ) -> MeanReturn:
     """The long-run reward per step, from the last of some stretches of time that double in length.
 

@@ -14,10 +14,12 @@ from kbrl_stats.arguments import Choice, Count, Function
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError, unknown
 from kbrl_stats.problems import PROBLEMS
-from kbrl_stats.problems.base import Policy, Problem, Step, Truth
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.laws import Behaviour, Law
 from kbrl_stats.problems.model import Model
+from kbrl_stats.problems.process import Policy, Step
 from kbrl_stats.problems.tails import Truncation
+from kbrl_stats.problems.truth import Truth
 from kbrl_stats.transitions import Transitions
 
 #: Quantile functions of the starts' first coordinate, on [0, 1]. The others stay uniform.

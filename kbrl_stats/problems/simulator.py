@@ -10,9 +10,11 @@ import numpy as np
 from kbrl_stats.arguments import Count, Function, Number, finite_array, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import CriterionName, Problem, Step, Truth, ValueFunction
+from kbrl_stats.problems.base import CriterionName, Problem
 from kbrl_stats.problems.laws import Behaviour, Law, drawn
+from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.problems.tails import checked_limits, limits_of
+from kbrl_stats.problems.truth import Truth
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.problems.base import Problem, Truth, ValueFunction
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import Model
+from kbrl_stats.problems.process import ValueFunction
 from kbrl_stats.problems.quadrature import Smoother, Window
+from kbrl_stats.problems.truth import Truth
 from kbrl_stats.smoothing.kernels import KernelLike
 
 

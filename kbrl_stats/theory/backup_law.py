@@ -13,8 +13,9 @@ import numpy as np
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Check
 from kbrl_stats.problems.bandit import Bandit
-from kbrl_stats.problems.base import Problem, Step, ValueFunction
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.manufactured import Manufactured
+from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.problems.quadrature import Smoother
 from kbrl_stats.problems.replacement import Replacement
 from kbrl_stats.theory.backup import backup_covariance, version_error

@@ -19,9 +19,11 @@ from numpy.typing import ArrayLike
 
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import Problem, SmoothedSolution, Truth, ValueFunction
+from kbrl_stats.problems.base import Problem, SmoothedSolution
 from kbrl_stats.problems.model import DIRECT, BellmanEquation, chosen
+from kbrl_stats.problems.process import ValueFunction
 from kbrl_stats.problems.quadrature import Rule, cube_rule
+from kbrl_stats.problems.truth import Truth
 from kbrl_stats.smoothing.kernels import KernelLike
 from kbrl_stats.theory.backup import backup_moments, model_covariance, version_error
 

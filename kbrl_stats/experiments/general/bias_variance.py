@@ -55,8 +55,9 @@ from kbrl_stats.experiments.general.best_bandwidth import (
 )
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
 from kbrl_stats.experiments.weighting import Over, thinned, whereabouts
-from kbrl_stats.problems.base import Problem, Truth
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import chosen
+from kbrl_stats.problems.truth import Truth
 from kbrl_stats.theory.kept import kept, once, smoothing_key
 from kbrl_stats.theory.prediction import Predictor
 from kbrl_stats.theory.tabulated import Tabulated, coarsened, has_fixed_point

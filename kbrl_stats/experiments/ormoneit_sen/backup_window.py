@@ -12,7 +12,8 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.estimators.corrections.standard_errors import standard_error
-from kbrl_stats.problems.base import Problem, Step, ValueFunction
+from kbrl_stats.problems.base import Problem
+from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.smoothing.kernels import Kernel
 from kbrl_stats.theory.backup_law import targets
 

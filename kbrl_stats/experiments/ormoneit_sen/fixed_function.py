@@ -12,7 +12,8 @@ from kbrl_stats.diagnostics.findings import Check
 from kbrl_stats.diagnostics.numbers import rounded_up
 from kbrl_stats.diagnostics.verdicts import weigh
 from kbrl_stats.experiments.conditions import Smoothing
-from kbrl_stats.problems.base import Problem, ValueFunction
+from kbrl_stats.problems.base import Problem
+from kbrl_stats.problems.process import ValueFunction
 from kbrl_stats.theory.backup_law import BackupLaw, backup_law
 from kbrl_stats.theory.kept import kept, smoothing_key
 

@@ -53,7 +53,8 @@ from kbrl_stats.experiments.ormoneit_sen.limit_law import (
     scaled_variance,
 )
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
-from kbrl_stats.problems.base import Problem, Step, ValueFunction
+from kbrl_stats.problems.base import Problem
+from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.problems.quadrature import Smoother
 from kbrl_stats.theory.backup_law import BackupLaw, targets
 from kbrl_stats.transitions import Transitions

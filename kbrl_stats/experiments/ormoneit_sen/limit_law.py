@@ -30,7 +30,7 @@ from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import SAMPLES, for_family
 from kbrl_stats.experiments.ormoneit_sen.curves import is_automatic
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
-from kbrl_stats.problems.base import Truth
+from kbrl_stats.problems.truth import Truth
 from kbrl_stats.transitions import Transitions
 
 Margin = Annotated[float, Number(above=0)]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import Step
 from kbrl_stats.problems.prescribed import Prescribed
+from kbrl_stats.problems.process import Step
 
 GRAVITY, MASS, POLE_MASS, HALF_LENGTH = 9.8, 1.1, 0.1, 0.5
 FORCE, FORCE_NOISE, TICK = 10.0, 3.0, 0.02

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import CriterionName, NonNegative, Simulated, Step, UnitInterval
+from kbrl_stats.problems.base import CriterionName, NonNegative, Simulated, UnitInterval
+from kbrl_stats.problems.process import Step
 
 SHARES = np.array([0.0, 0.2, 0.4, 0.6])
 #: Beverton–Holt recruitment: the growth of a small stock, and the stock that just replaces itself.

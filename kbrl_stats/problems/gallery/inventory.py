@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import CriterionName, NonNegative, Positive, Simulated, Step
+from kbrl_stats.problems.base import CriterionName, NonNegative, Positive, Simulated
+from kbrl_stats.problems.process import Step
 
 CAPACITY = 10.0
 ORDERS = np.array([0.0, 3.0, 6.0])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import NonNegative, Simulated, Step
+from kbrl_stats.problems.base import NonNegative, Simulated
+from kbrl_stats.problems.process import Step
 
 LOWEST_WAGE, HIGHEST_WAGE = 10.0, 60.0
 

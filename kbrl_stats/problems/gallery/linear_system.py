@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from kbrl_stats.arguments import Choice
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import CriterionName, Simulated, Step
+from kbrl_stats.problems.base import CriterionName, Simulated
+from kbrl_stats.problems.process import Step
 
 
 @dataclass(frozen=True, kw_only=True)

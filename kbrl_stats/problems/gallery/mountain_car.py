@@ -7,7 +7,8 @@ import numpy as np
 
 from kbrl_stats.arguments import Count
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import NonNegative, Simulated, Step
+from kbrl_stats.problems.base import NonNegative, Simulated
+from kbrl_stats.problems.process import Step
 
 WALL, GOAL, TOP_SPEED = -1.2, 0.5, 0.07
 FORCE, GRAVITY = 0.001, 0.0025

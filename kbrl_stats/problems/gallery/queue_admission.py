@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import CriterionName, NonNegative, Simulated, Step, UnitInterval
+from kbrl_stats.problems.base import CriterionName, NonNegative, Simulated, UnitInterval
+from kbrl_stats.problems.process import Step
 
 PLACES, HIGHEST_FEE = 6, 10.0
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from kbrl_stats.arguments import count
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.problems.base import Step
 from kbrl_stats.problems.prescribed import Prescribed
+from kbrl_stats.problems.process import Step
 
 POSITIONS = np.array([-1.0, 0.0, 1.0])
 PERSISTENCE, RISK, TRADING_COST = 0.7, 0.3, 0.2

@@ -6,8 +6,9 @@ import pytest
 from scipy.stats import norm
 
 from kbrl_stats.errors import InputError, KbrlStatsError
-from kbrl_stats.problems.base import Problem, Step
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.manufactured import Manufactured
+from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.returns import mean_gain, mean_return
 from kbrl_stats.study.study import Study
 
