@@ -18,7 +18,8 @@ import kbrl_stats as ks
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.montecarlo import mean
 from kbrl_stats.diagnostics.performance import covers
-from kbrl_stats.estimators.intervals.influence import chain, constants
+from kbrl_stats.estimators.intervals import constants
+from kbrl_stats.estimators.intervals.influence import chain
 from kbrl_stats.estimators.kbrl import KBRLFit
 
 KINDS = ("Q", "J", "difference")

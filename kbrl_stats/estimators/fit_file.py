@@ -79,6 +79,7 @@ def _arrays(data: Transitions, core: KernelFit) -> dict[str, Any]:
     arrays = {name: getattr(data, name) for name in COLUMNS} | {
         "cube": np.array([layout.cube.low, layout.cube.width]),
         "kept": layout.cube.axes and layout.cube.axes.kept,
+        "absorbing": layout.cube.absorbing,
         "bandwidths": core.bandwidths,
         "values": values,
         "nearby": core.nearby,

@@ -436,7 +436,7 @@ class KBRLFit(SolvedFit):
             # Smoothed like the policy, the behaviour has a bias that cancels. Smoothed to suit
             # itself, it has the least. Either may serve better, so the limits reach to both.
             shift = logged.corrected - alike.corrected
-            logged = replace(alike, lean=np.maximum([-shift, shift], 0))
+            logged = replace(alike, lean=alike.lean + np.maximum([-shift, shift], 0))
         found -= logged
         return found.interval(found.corrected, level, self.data.episodes)
 
@@ -554,6 +554,8 @@ class KBRLFit(SolvedFit):
         }
         if estimator.criterion == "average":
             lines["gain"] = f"{self.gain:.6g}"
+        if (absorbing := core.layout.cube.absorbing) is not None:
+            lines["absorbing states"] = f"{len(absorbing)}, not smoothed together with the others"
         if not self.pooled:
             steps = core.layout.cube.widths(core.bandwidths)[:, -1].max()
             lines["stages"] = f"they differ, and are pooled over a bandwidth of {steps:.2g} steps"
@@ -630,17 +632,15 @@ class KBRLFit(SolvedFit):
         method: str,
     ) -> Interval:
         target = kind(*self._about(starts, t, untried))
-        if method != "influence" and against is None:
+        if against is None:
             return self._limits(target, level, False, method)
         if method != "influence":
             raise InputError(f'Only method="influence" can compare two fits, not {method!r}.')
         level = number("level", level, above=0, below=1)
-        estimate, found = float(target.estimate(self.core)), self._mean(target)
-        if against is not None:
-            self._check_comparable(against)
-            other = kind(*against._about(starts, t, untried))
-            estimate -= float(other.estimate(against.core))
-            found -= against._mean(other)
+        self._check_comparable(against)
+        other = kind(*against._about(starts, t, untried))
+        estimate = float(target.estimate(self.core) - other.estimate(against.core))
+        found = self._mean(target) - against._mean(other)
         return found.interval(estimate, level, self.data.episodes)
 
     def _mean(self, target: Target) -> MeanEstimate:

@@ -156,8 +156,8 @@ def _core(
         if policy is not None and not isinstance(policy, RecordedPolicy):
             policy = ignoring_steps(policy, data.dim)
         settings, data, _ = with_steps(settings, data, cube)
-    if kept is not None:
-        cube = replace(cube, axes=Axes.of(data, kept))
+    axes = None if kept is None else Axes.of(data, kept)
+    cube = replace(cube, axes=axes, absorbing=arrays.get("absorbing"))
     model = KernelModel(
         settings, data, arrange(data, cube), bandwidths, policy, arrays.get("nearby")
     )

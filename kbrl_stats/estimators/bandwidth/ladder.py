@@ -42,7 +42,7 @@ class Ladder:
     def of(cls, settings: Settings, layout: Layout) -> "Ladder":
         axes = layout.cube.columns
         _, first, coordinate_of = np.unique(axes, return_index=True, return_inverse=True)
-        columns, categorical = layout.sources.T[first], np.bincount(coordinate_of) > 1
+        columns, categorical = layout.sources_in_place.T[first], np.bincount(coordinate_of) > 1
         spreads = np.array([Sites.of(column).spread for column in columns])
         overall = np.sqrt(12) * columns.std(axis=1)
         spreads, overall = (np.where(spreads > 1e-9, each, 1.0) for each in (spreads, overall))

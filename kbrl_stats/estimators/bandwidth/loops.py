@@ -88,8 +88,9 @@ def _rests_on_few(fit: KernelFit) -> bool:
     values, chances = fit.successor_values(), fit.successor_probabilities()
     for start in (values.argmax(), values.argmin()):
         law = _long_run_law(fit, chances, int(start))
-        # Actions that have few samples cannot rest on many.
-        most = 1 / sum(law[own].sum() ** 2 / len(law[own]) for own in fit.layout.slices)
+        # An action or an absorbing state that has few samples cannot rest on many.
+        groups = 2 * fit.data.codes[fit.layout.order].astype(np.intp) + fit.layout.absorbed
+        most = 1 / (np.bincount(groups, law) ** 2 / np.bincount(groups).clip(min=1)).sum()
         # A loop that is left at times need not hold most of the law, but holds most of Σw².
         samples = min(1 / (law @ law), _ENOUGH / _LEADING * (law @ law) ** 2 / (law**4).sum())
         if samples < min(_ENOUGH, most / 3) and samples < _ENOUGH * _noise_share(fit, law) / _NOISY:

@@ -10,6 +10,7 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.bandwidth.choice import BandwidthChoice, choose_bandwidth
 from kbrl_stats.estimators.bandwidth.screening import relevant_coordinates
+from kbrl_stats.estimators.core.absorbing import absorbing_states
 from kbrl_stats.estimators.core.avoidance import avoided_along
 from kbrl_stats.estimators.core.criteria import StateFunction
 from kbrl_stats.estimators.core.kernel_fit import KernelModel, Settings
@@ -56,6 +57,8 @@ def validated_model(
     nominal = box if isinstance(box, Cube) else Cube.of(data, box)
     kept = relevant_coordinates(settings.criterion, data, policy)
     cube = cube_around(data.states, nominal).keeping(data, kept)
+    if settings.criterion.has_future and len(absorbing := absorbing_states(data)):
+        cube = replace(cube, absorbing=absorbing)
     chosen = choose_bandwidth(settings, data, cube, policy, curve=curve)
     bandwidths = chosen.bandwidths[:, cube.columns]
     layout = arrange(data, cube)

@@ -18,6 +18,7 @@ from kbrl_stats.transitions import Transitions
 
 _BESIDE = 30  # runs on each side, whose mean length says how long chance makes them
 _CHANCE = 1e-3  # of finding a stretch where there is none, for each action and direction
+_ENTERED = 10  # successors
 _PART = 0.2  # of the largest coordinate's part in a direction, below which another's is noise
 _ROWS_PER_AXIS = 50  # with fewer, a fitted direction could part the actions by chance
 
@@ -53,6 +54,14 @@ class Avoidance:
             values = _along(direction, points)
             avoided[:, action] |= (low < values) & (values < high)
         return avoided
+
+    def entered(self, successors: Floats) -> Bools:
+        """The same, for the actions whose stretches hold more than a few of these successors.
+
+        A stretch's end is inexact, so a few there do not show that it can be reached.
+        """
+        avoided = self.at(successors)
+        return avoided & (avoided.sum(axis=0) >= _ENTERED)
 
 
 def avoided_along(data: Transitions) -> Bools:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kbrl_stats.arrays import Bools, Floats, Ints
+from kbrl_stats.estimators.core.absorbing import absorbed_in, absorbing_states
 from kbrl_stats.estimators.core.copies import originals
 from kbrl_stats.estimators.core.criteria import StateFunction
 from kbrl_stats.estimators.core.layout import Axes, Cube, Layout
@@ -51,7 +52,9 @@ class Canonical:
     def cube(self, given: Cube) -> Cube:
         """The given sample's cube, for these states."""
         order = self.columns.argsort()[given.columns].argsort(kind="stable")
-        return Cube(given.low[order], given.width[order], given.axes and self.axes(given.axes))
+        absorbing = None if given.absorbing is None else given.absorbing[:, self.columns]
+        axes = given.axes and self.axes(given.axes)
+        return Cube(given.low[order], given.width[order], axes, absorbing)
 
     def axes(self, given: Axes) -> Axes:
         """The given sample's axes, for these states."""
@@ -153,7 +156,10 @@ def _ordered(data: Transitions) -> Canonical:
     if not np.diff(now[rows, 0]).all():
         table = np.column_stack([codes, now, data.rewards, later, data.terminated])
         rows = np.lexsort([*([] if episodes is None else [episodes]), *table.T[::-1], now[:, 0]])
-        original = originals(table[rows], data.dim, None if episodes is None else episodes[rows])
+        at_rest = absorbed_in(absorbing_states(data, fewest=2), data.states[rows]) > 0
+        original = originals(
+            table[rows], data.dim, at_rest, None if episodes is None else episodes[rows]
+        )
     states, successors = data.states[:, columns], successors[:, columns]
     whole = Transitions(
         *(states[rows], codes[rows], data.rewards[rows], successors[rows], data.terminated[rows]),

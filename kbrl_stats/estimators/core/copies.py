@@ -16,11 +16,11 @@ _REVISITED = 0.05  # share of repeated rows whose state recurs otherwise, in a c
 _FILLED = 0.1  # share of a lattice's points that a discrete system's states occupy
 
 
-def originals(rows: Floats, dim: int, episodes: Ints | None) -> Bools:
+def originals(rows: Floats, dim: int, at_rest: Bools, episodes: Ints | None) -> Bools:
     """Which rows are not copies.
 
     `rows` holds the action, the d coordinates and then the outcome. Equal rows are adjacent, and
-    in order of episode.
+    in order of episode. Those `at_rest` in an absorbing state repeat by its nature.
     """
     new = np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)]
     if new.all():
@@ -37,13 +37,15 @@ def originals(rows: Floats, dim: int, episodes: Ints | None) -> Bools:
         place_in_episode, in_episode = _runs(new | np.r_[True, np.diff(episodes) != 0])
         if not (in_episode % times).any():  # the copies bear their originals' episode
             kept = place_in_episode % times == 0
-    if _has_spike(repeats):
-        return new
+    moving = ~at_rest[new]
+    if _has_spike(repeats[moving]):
+        return np.where(at_rest, kept, new)
     # In a continuous system only a copy returns to a state. Chance would return with another
     # action or outcome too.
     revisited = np.bincount(state_of)[state_of] > 1
-    if not discrete and (repeats > 1).any() and revisited[repeats > 1].mean() < _REVISITED:
-        return np.where(np.repeat(revisited, counts), kept, new)
+    repeated = moving & (repeats > 1)
+    if not discrete and repeated.any() and revisited[repeated].mean() < _REVISITED:
+        return np.where(np.repeat(revisited, counts) | at_rest, kept, new)
     return kept
 
 

@@ -86,5 +86,5 @@ def _several_gains(low: float, high: float) -> SeveralGainsError:
         f"The fitted chain has several gains, from about {low:.{digits}g} to {high:.{digits}g}: "
         "some states do not reach others within a million steps, so the long-run reward depends "
         "on the start. A wider bandwidth may join them. If the system does have separate parts, "
-        "fit each by itself, or use a discount."
+        "fit each by itself. If it has an absorbing state that can be avoided, use a discount."
     )

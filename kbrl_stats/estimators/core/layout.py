@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from kbrl_stats.arguments import finite_array, points
 from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.errors import InputError
+from kbrl_stats.estimators.core.absorbing import absorbed_in
 from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.weights import Weights
 from kbrl_stats.transitions import Transitions
@@ -22,6 +23,7 @@ Bounds = tuple[ArrayLike, ArrayLike]
 _REAL = (int, float)
 POOLED = 1e8  # a bandwidth that weighs the whole cube alike, to within rounding
 _FARTHEST = 1e12  # cube widths; further out, rounding makes all samples equally near
+_APART = 1e3  # cube widths, far past the reach of any bandwidth that validation tries
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,13 @@ class Cube:
     """The map of states onto the unit cube, where bandwidths apply.
 
     `low` and `width` are (k,). Without `axes` the cube's axes are the d coordinates.
+    Each of the `absorbing` states, (j, d), is moved out of reach of all other states.
     """
 
     low: Floats
     width: Floats
     axes: Axes | None = None
+    absorbing: Floats | None = None
 
     @property
     def dim(self) -> int:
@@ -87,10 +91,19 @@ class Cube:
 
     def map(self, states: ArrayLike) -> Floats:
         """States as points of the cube, (n, k)."""
-        states = points("The states", states, self.dim)
-        unit = states.copy() if self.axes is None else self.axes.read(states)
+        unit = np.array(self.read(points("The states", states, self.dim)), order="C")
         _to_cube(unit, self.low, self.width)
         return unit
+
+    def read(self, states: Floats) -> Floats:
+        """What the axes read of (n, d) states, in the states' own units: (n, k)."""
+        read = np.asarray if self.axes is None else self.axes.read
+        if self.absorbing is None:
+            return read(states)
+        # Outwards, so that an action which was not tried there keeps its nearest samples.
+        outwards = np.where(read(self.absorbing) < self.low + self.width / 2, -1, 1)
+        which = absorbed_in(self.absorbing, states)
+        return read(states) + _APART * self.width * which[:, None] * outwards[which - 1]
 
     def by_coordinate(self, table: Floats) -> Floats:
         """(M, k) bandwidths as (M, d), infinite for a coordinate that has no axis."""
@@ -163,6 +176,16 @@ class Layout:
         low, high = float(self.rewards.min()), float(self.rewards.max())
         return high - low if len(self.successors) == len(self.order) else max(high, 0) - min(low, 0)
 
+    @property
+    def absorbed(self) -> Bools:
+        """Which samples start in one of the cube's absorbing states, (N,)."""
+        return (self.cube.absorbing is not None) & (np.abs(self.sources) > _APART / 2).all(axis=1)
+
+    @property
+    def sources_in_place(self) -> Floats:
+        """The sources, with absorbing ones moved back among the others."""
+        return self.sources - self.absorbed[:, None] * _APART * np.round(self.sources / _APART)
+
     def smooth(self, weights: Iterable[Weights], samples: Floats) -> Floats:
         """Equation (3): each action's weighted mean of its samples' targets, (n, M)."""
         # Centred, so that a fast path's relative error applies to the spread and not the level.
@@ -193,7 +216,8 @@ def checked_bounds(bounds: Any) -> Floats:
 def arrange(data: Transitions, bounds: Bounds | Cube | None) -> Layout:
     """The layout of `data` on a cube, or on that of some bounds."""
     if isinstance(bounds, Cube):
-        key: Any = [each.tobytes() for each in (bounds.low, bounds.width, bounds.columns)]
+        parts = bounds.low, bounds.width, bounds.columns, bounds.absorbing
+        key: Any = [each.tobytes() for each in parts if each is not None]
     else:
         key = None if bounds is None else checked_bounds(bounds).tobytes()
     latest = _LATEST.get(data)
@@ -204,9 +228,7 @@ def arrange(data: Transitions, bounds: Bounds | Cube | None) -> Layout:
 
 
 def _arranged(data: Transitions, cube: Cube) -> Layout:
-    sources, successors = data.states, data.next_states
-    if cube.axes is not None:
-        sources, successors = cube.axes.read(sources), cube.axes.read(successors)
+    sources, successors = cube.read(data.states), cube.read(data.next_states)
     by_successor = successors[:, 0].argsort()
     if data.terminated.any():
         by_successor = by_successor[~data.terminated[by_successor]]

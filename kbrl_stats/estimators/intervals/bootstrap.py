@@ -22,6 +22,7 @@ from kbrl_stats.estimators.intervals.targets import (
     Difference,
     Gain,
     Interval,
+    MeanInterval,
     MeanValue,
     Target,
 )
@@ -62,6 +63,8 @@ class BootstrapIntervals:
         se = np.where(known, se, np.inf)[()]
         half, estimate = -stdtrit(max(count - 1, 1), tail) * se, target.estimate(fit)
         low, high = np.minimum(centre - half, estimate), np.maximum(centre + half, estimate)
+        if isinstance(target, MeanValue | Gain):  # it does not trace the policy's future
+            return MeanInterval(low, high, estimate, centre, se, level, untried=np.nan)
         return Interval(low, high, estimate, centre, se, level)
 
 

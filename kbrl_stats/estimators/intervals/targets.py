@@ -34,7 +34,7 @@ class MeanInterval(Interval):
     """Limits for a mean value or a gain, each a number.
 
     `untried` is the share of the policy's discounted future that falls where its action was not
-    tried. The limits allow for it, and are infinite if it is material.
+    tried. The limits allow for it, and are infinite if it is material. The bootstrap gives NaN.
     """
 
     untried: float

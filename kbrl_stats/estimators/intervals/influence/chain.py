@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats, Ints
-from kbrl_stats.estimators.intervals.influence import constants
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.evidence import Evidence
 from kbrl_stats.estimators.intervals.influence.windows import (
     Rows,
@@ -80,8 +80,7 @@ class Cells:
 
         seen = np.array([evidence.witnesses(action, self.centres) for action in actions])
         self.untried_regions = self._regions(seen == 0)
-        self.avoided = fit.avoidance.at(successors).T
-        self.avoided &= self.avoided.sum(axis=1, keepdims=True) >= constants.REGION_COUNT
+        self.avoided = fit.avoidance.entered(successors).T
         steerable = self.sharpness @ self._population > constants.STEERABLE * len(successors)
         self.frontier = (seen < 2) & steerable
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
-from kbrl_stats.estimators.intervals.influence import constants
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.chain import Cells
 from kbrl_stats.estimators.intervals.influence.evidence import Evidence
 from kbrl_stats.theory.max_bias import among, max_bias

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
-from kbrl_stats.estimators.intervals.influence import constants
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.downstream import Outlook
 
 

@@ -10,7 +10,7 @@ from kbrl_stats.estimators.core.canonical import episode_codes, shuffled_samples
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.core.leave_one_out import LeaveOneOut, Neighbours
 from kbrl_stats.estimators.core.support import witnesses
-from kbrl_stats.estimators.intervals.influence import constants
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.windows import Rows
 from kbrl_stats.smoothing.weights import Requirements, Weights
 

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.estimators.intervals.influence import constants
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.chain import Cells
 from kbrl_stats.estimators.intervals.influence.downstream import Outlook, outlook
 from kbrl_stats.estimators.intervals.influence.estimates import Estimates, joined

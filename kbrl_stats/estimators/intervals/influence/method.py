@@ -10,8 +10,8 @@ import numpy as np
 from kbrl_stats.arrays import Floats
 from kbrl_stats.estimators.core.canonical import Canonical
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.default_fit import DefaultFit
-from kbrl_stats.estimators.intervals.influence import constants
 from kbrl_stats.estimators.intervals.influence.chain import Cells
 from kbrl_stats.estimators.intervals.influence.estimates import (
     Band,
@@ -23,15 +23,23 @@ from kbrl_stats.estimators.intervals.influence.estimates import (
 from kbrl_stats.estimators.intervals.influence.evidence import Evidence
 from kbrl_stats.estimators.intervals.influence.inference import Inference
 from kbrl_stats.estimators.intervals.influence.selection import estimated_max_bias
-from kbrl_stats.estimators.intervals.targets import ActionValues, Difference, Interval, Target
+from kbrl_stats.estimators.intervals.mean_value.estimator import default_estimate
+from kbrl_stats.estimators.intervals.targets import (
+    ActionValues,
+    Difference,
+    Gain,
+    Interval,
+    MeanValue,
+    Target,
+)
 
 
 class InfluenceIntervals:
-    """An `IntervalMethod` for Q, J and differences at given states.
+    """An `IntervalMethod` from influence functions. Those for a mean are in `mean_value`.
 
-    They are local quadratic estimates, with the fixed point's influence function. It assumes that
-    the expected target r + αJ(y) is twice differentiable in the state, apart from kinks, and has no
-    feature much narrower than the cross-validated bandwidth.
+    At given states they rest on local quadratic estimates. These assume that the expected target
+    r + αJ(y) is twice differentiable in the state, apart from kinks, and has no feature much
+    narrower than the cross-validated bandwidth.
     """
 
     def __init__(self, default: DefaultFit) -> None:
@@ -41,6 +49,9 @@ class InfluenceIntervals:
     def limits(
         self, fit: KernelFit, target: Target, *, level: float, simultaneous: bool
     ) -> Interval:
+        if isinstance(target, MeanValue | Gain):
+            found = default_estimate(self._default, target)
+            return found.interval(float(target.estimate(fit)), level, fit.data.episodes)
         at = self._at(fit, target)
         match target:
             case ActionValues():

@@ -6,7 +6,7 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.estimators.core.support import slab, squared_distance
-from kbrl_stats.estimators.intervals.influence import constants
+from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.stored import sparse_product
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
+from kbrl_stats.estimators.core.absorbing import absorbing_states
 from kbrl_stats.estimators.core.kernel_fit import KernelFit, only_allowed
+from kbrl_stats.estimators.intervals.constants import LEFT, NEGLIGIBLE, TIE
 from kbrl_stats.estimators.intervals.default_fit import DefaultFit
-from kbrl_stats.estimators.intervals.influence.constants import LEFT, NEGLIGIBLE, REGION_COUNT, TIE
+from kbrl_stats.estimators.intervals.mean_value.absorption import absorption_bounds
 from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
 from kbrl_stats.estimators.intervals.mean_value.estimate import MeanEstimate, norm
 from kbrl_stats.estimators.intervals.mean_value.occupancy import Occupancy
@@ -83,9 +85,9 @@ class MeanEstimator:
         own = float(target.estimate(fit))
         visits: Any = sum(stage.visits for stage in self._occupancy.stages(1))
         allowance, share = self._allowance(visits, value_range)
-        doubt, lean = np.full(2, allowance), np.zeros(2)
+        doubt, lean = np.full(2, allowance), self._for_absorption(visits, value_range)
         if fit.given_policy is None and len(fit.actions) > 1:
-            lean[0] = _AT_TIES * self._gain_from_noise(own, errors, found.se)
+            lean[0] += _AT_TIES * self._gain_from_noise(own, errors, found.se)
             if not (target.only_tried or math.isinf(allowance)):
                 doubt[1] = max(allowance, self._allowance_for_any_policy(value_range))
         doubt += fit.error_bound + 1e-12 * abs(own)
@@ -150,7 +152,8 @@ class MeanEstimator:
         errors = np.divide(influence, weight, out=errors, where=size > 0)
         typical = weight * self._usual_size(errors, usual)
         # A rare outcome may be missing from the rows that count. Allow for the largest seen at all.
-        once = norm(weight) ** 2 / size.sum() * np.abs(errors).max()
+        moving = ~fit.layout.absorbed
+        once = norm(weight * moving) ** 2 / ((size @ moving) or 1.0) * np.abs(errors).max()
         typical *= max(1, once / (norm(typical) or np.inf))
         last, following = np.diff(corrections)
         remainder = _rest_of_series(last, following, norm(last_step))
@@ -190,7 +193,18 @@ class MeanEstimator:
         """The root mean square error around each sample, with one more error of the usual size."""
         others = np.maximum(self._occupancy.mass - 1, 0)
         around = np.maximum(self._smoothed((errors / self._unit) ** 2), 0)
-        return self._unit * np.sqrt((others * around + mean_square) / (others + 1))
+        # An absorbing state does not share the others' noise, which is largely that of entering it.
+        layout = self._fit.layout
+        usual = np.where(layout.absorbed, np.var(layout.rewards / self._unit), mean_square)
+        return self._unit * np.sqrt((others * around + usual) / (others + 1))
+
+    def _for_absorption(self, visits: Floats, value_range: float) -> Floats:
+        fit = self._fit
+        if not (fit.criterion.has_future and len(possible := absorbing_states(fit.data, fewest=2))):
+            return np.zeros(2)
+        weight: Any = sum(stage.shares[1] for stage in self._occupancy.stages(1))
+        rewards = self._smoothed(fit.layout.rewards)
+        return absorption_bounds(fit, possible, weight, visits.sum(axis=0), rewards, value_range)
 
     def _allowance(self, visits: Floats, value_range: float) -> tuple[float, float]:
         """For the untried that the fit's own policy meets; and the share of its weight there."""
@@ -211,8 +225,7 @@ class MeanEstimator:
         first, later = self._first, self._later
         most = partial(greatest_exposure, self._fit, self._target, self._at_starts)
         material = not self._long_run and first.distance.max(axis=0).mean() > MATERIAL
-        # A stretch's end is inexact, so a few successors there do not show that it can be reached.
-        entered = later.avoided & (later.avoided.sum(axis=1, keepdims=True) >= REGION_COUNT)
+        entered = self._fit.avoidance.entered(self._fit.layout.successors).T
         regions = first.region | first.avoided, later.region | entered
         if material or most(*(each.astype(np.float64) for each in regions)) > NEGLIGIBLE:
             return math.inf

@@ -1,4 +1,4 @@
-"""Every number that the pointwise intervals rest on."""
+"""Every number that the pointwise intervals rest on. Those for a mean share a few."""
 
 import math
 

@@ -1,0 +1,73 @@
+"""Absorbing states: which are found, and the values of logs whose truth has a closed form."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kbrl_stats as ks
+from kbrl_stats.estimators.core.absorbing import absorbing_states
+
+HAZARD = 0.02
+
+
+def breaking(seed, code, rows=10, dim=1, repair=0.0):
+    """Work pays about 1 a step until the first coordinate is `code`. Then it pays nothing."""
+    rng = np.random.default_rng(seed)
+    x, y = rng.random((2, 1000, dim))
+    x[:rows, 0] = code
+    broken = x[:, 0] == code
+    y[rng.random(1000) < np.where(broken, 1 - repair, HAZARD), 0] = code
+    return ks.Transitions(x, np.arange(1000) % 2, ~broken * rng.normal(1, 0.3, 1000), y)
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.parametrize("code", [1.5, 0.0, 0.5])
+def test_a_few_rows_set_the_gain_and_the_values_wherever_they_lie(code, dim):
+    data = breaking(0, code, dim=dim)
+    fit = ks.KBRL(criterion="average").evaluate(data, "behaviour")
+    assert fit.gain == pytest.approx(0, abs=1e-6)
+    assert fit.copies == 0
+    assert "absorbing states" in fit.summary()
+    values = ks.KBRL(0.99).evaluate(data, "behaviour").value(data.states)
+    hazard = np.mean(data.next_states[10:, 0] == code)
+    assert_allclose(values[:10], 0, atol=1e-6)
+    assert values[10:].mean() == pytest.approx(1 / (1 - 0.99 * (1 - hazard)), rel=0.1)
+
+
+@pytest.mark.parametrize(("rows", "repair"), [(10, 0.0), (4, 0.0), (8, 0.1)])
+def test_limits_hold_whether_or_not_the_state_only_seems_to_absorb(rows, repair):
+    gain, covered = repair / (repair + HAZARD), []
+    chain = [[1 - HAZARD, HAZARD], [repair, 1 - repair]]
+    value = np.linalg.solve(np.eye(2) - 0.95 * np.array(chain), [1, 0])[0]
+    for seed in range(10):
+        data = breaking(seed, 0.5, rows, repair=repair)
+        long_run = ks.KBRL(criterion="average").evaluate(data, "behaviour").gain_interval()
+        mean = ks.KBRL(0.95).evaluate(data, "behaviour").mean_value_interval([0.2])
+        covered += [long_run.low <= gain <= long_run.high, mean.low <= value <= mean.high]
+    assert np.mean(covered) >= 0.9
+
+
+def test_a_cell_of_a_grid_absorbs_though_neither_of_its_coordinates_does():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(4, size=(2, 400, 2))
+    y[(x == [1, 2]).all(axis=1)] = [1, 2]
+    assert_array_equal(absorbing_states(ks.Transitions(x, [0] * 400, x[:, 0], y)), [[1, 2]])
+
+
+def test_staying_is_no_sign_where_it_is_usual():
+    rng = np.random.default_rng(0)
+    x, wait = rng.integers(5, size=400), rng.random(400) < 0.5
+    y = np.where(wait, x, rng.integers(6, size=400))
+    x[:20], y[:20], wait[:20] = 5, 5, True  # that state was seen only with the action that waits
+    assert not len(absorbing_states(ks.Transitions(x, wait, y, y)))
+    site = np.column_stack([rng.random(400), x]), np.column_stack([rng.random(400), x])
+    assert not len(absorbing_states(ks.Transitions(site[0], wait, y, site[1])))
+
+
+def test_the_order_of_the_columns_does_not_matter_and_a_saved_fit_is_the_same(tmp_path):
+    data, states = breaking(1, 0.5, rows=20, dim=2), np.array([[0.5, 0.3], [0.2, 0.3]])
+    fit = ks.KBRL(0.9).fit(data)
+    swapped = data.replace(states=data.states[:, ::-1], next_states=data.next_states[:, ::-1])
+    assert_allclose(ks.KBRL(0.9).fit(swapped).q(states[:, ::-1]), fit.q(states), atol=1e-6)
+    fit.save(tmp_path / "fit.npz")
+    assert_allclose(ks.load_fit(tmp_path / "fit.npz").q(states), fit.q(states), atol=1e-6)
