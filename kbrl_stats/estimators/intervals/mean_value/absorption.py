@@ -12,6 +12,8 @@ from kbrl_stats.estimators.core.absorbing import absorbed_in
 from kbrl_stats.estimators.core.criteria import AverageReward
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 
+_EXITS = 5  # fewer say too little of how long a stay lasts for a normal approximation
+
 
 def absorption_bounds(
     fit: KernelFit,
@@ -35,7 +37,10 @@ def absorption_bounds(
     groups = (source * len(data.labels) + data.codes)[fit.layout.order]
     leaving = 3 / np.bincount(groups)[groups]  # the chance that so many stays do not rule out
     bounds = np.minimum(gaps, leaving * value_range)[:, absorbed] @ weight[absorbed]
-    for state in np.setdiff1d(source[fit.layout.order][~absorbed], 0):
+    exits = np.bincount(source, absorbed_in(possible, data.next_states) != source)
+    in_doubt = (exits > 0) & (exits < _EXITS)
+    in_doubt[source[fit.layout.order][~absorbed]] = True
+    for state in np.flatnonzero(in_doubt[1:]) + 1:  # the fit leaves it, but the process may not
         entering, reward = visits[arrival == state].sum(), data.rewards[source == state].mean()
         # In the long run, any way in takes the whole future.
         share = (
