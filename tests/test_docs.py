@@ -75,6 +75,18 @@ def test_links_lead_to_files_and_headings(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
+@each_page
+def test_examples_import_no_inner_module(page):
+    assert not re.findall(r"(?:from|import) kbrl_stats\.\w+", "".join(examples(page)))
+
+
+def test_pages_that_the_source_names_exist():
+    source = "".join(file.read_text("utf-8") for file in (ROOT / "kbrl_stats").rglob("*.py"))
+    named = re.findall(r"docs/[\w/-]+\.md", source)
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
 def test_every_kind_of_study_is_listed():
     listed = (ROOT / "docs" / "kinds.md").read_text("utf-8")
     assert [kind for kind in KINDS if f"`{kind}`" not in listed] == []
