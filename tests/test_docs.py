@@ -87,6 +87,18 @@ def test_pages_that_the_source_names_exist():
     assert [page for page in named if not (ROOT / page).exists()] == []
 
 
+def test_files_that_the_architecture_names_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    files = [
+        f"/{path.relative_to(ROOT).as_posix()}"
+        for folder in ("kbrl_stats", "tests", "studies")
+        for path in (ROOT / folder).rglob("*")
+    ]
+    assert named
+    assert [name for name in named if not any(f"/{name}" in file for file in files)] == []
+
+
 def test_every_kind_of_study_is_listed():
     listed = (ROOT / "docs" / "kinds.md").read_text("utf-8")
     assert [kind for kind in KINDS if f"`{kind}`" not in listed] == []
