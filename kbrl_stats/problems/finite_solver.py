@@ -12,13 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.smoothing.compiled import compiled, compiled_helper
+from kbrl_stats.smoothing.compiled import compiled, compiled_helper, inlined
 
 TOLERANCE = 1e-10
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)
+_FORCING = 0.2  # an evaluation shrinks the steps by at least this factor
 _NARROW = 16  # the widest band that is solved as a band
 _LARGEST_DENSE = 100  # states; below this, sparse storage costs more than it saves
 _NO_INDEX = np.empty(0, dtype=np.int32)
+
+#: A matrix's entries, columns and row starts; a dense one has only the first.
+Stored = tuple[Floats, Ints, Ints]
 
 
 class Optimum(NamedTuple):
@@ -66,7 +70,7 @@ class TabularMDP:
 
     def optimum(self) -> Optimum:
         values, policy, error, done = _modified_policy_iteration(
-            *stored(self.matrix), self.rewards, self.discount, self._sweeps_worth_trying()
+            stored(self.matrix), self.rewards, self.discount, self._sweeps_worth_trying()
         )
         return Optimum(values, policy, error) if done else self._policy_iteration(policy)
 
@@ -130,8 +134,7 @@ def _solve_sparse(matrix: Any, source: Floats, width: int) -> Floats:
     return solve_banded((width, width), band, source, overwrite_ab=True, check_finite=False)
 
 
-def stored(matrix: Any) -> tuple[Floats, Ints, Ints]:
-    """Entries, columns and row starts; a dense matrix has only the first."""
+def stored(matrix: Any) -> Stored:
     if isinstance(matrix, np.ndarray):
         return matrix.ravel(), _NO_INDEX, _NO_INDEX
     return matrix.data, matrix.indices, matrix.indptr
@@ -168,68 +171,73 @@ def _bandwidth(columns: Ints, starts: Ints, actions: int) -> tuple[int, float]:
     return farthest, total / len(columns)
 
 
-@compiled_helper
-def _expectation(entries: Floats, columns: Ints, starts: Ints, row: int, values: Floats) -> float:
-    total = 0.0
-    if len(starts):
-        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += entries[i] * values[np.uint64(columns[i])]
-    else:
-        first = np.uint64(row * len(values))
-        for j in range(np.uint64(len(values))):
-            total += entries[first + j] * values[j]
-    return total
-
-
 @compiled
 def _modified_policy_iteration(
-    entries: Floats, columns: Ints, starts: Ints, rewards: Floats, discount: float, budget: int
+    matrix: Stored, rewards: Floats, discount: float, budget: int
 ) -> tuple[Floats, Ints, float, bool]:
     size, actions = rewards.shape
     horizon = discount / (1 - discount)
     policy = np.zeros(size, dtype=np.int64)
     ceilings = rewards.copy()  # upper bounds on Q, so that hopeless actions are not backed up
-    values, before, best = np.zeros(size), np.zeros(size), np.empty(size)
+    values, before, best = np.empty(size), np.zeros(size), np.empty(size)
     for state in range(size):
         for action in range(actions):
             if rewards[state, action] > rewards[state, policy[state]]:
                 policy[state] = action
         values[state] = rewards[state, policy[state]]
-    _, span, _ = _change(before, values)
+    wanted = _FORCING * _change(before, values)[1]
     while True:
-        values, sweeps = _evaluate(
-            *(entries, columns, starts, rewards, discount), policy, values, span / 30, budget
-        )
+        values, sweeps = _evaluate(matrix, rewards, discount, policy, values, wanted, budget)
         rise = discount * _change(before, values)[0]
-        for state in range(size):
-            held = policy[state]
-            expected = _expectation(entries, columns, starts, state * actions + held, values)
-            top = ceilings[state, held] = rewards[state, held] + discount * expected
-            for action in range(actions):
-                if action != held:
-                    ceilings[state, action] += rise
-                    if ceilings[state, action] > top:
-                        row = state * actions + action
-                        expected = _expectation(entries, columns, starts, row, values)
-                        ceilings[state, action] = rewards[state, action] + discount * expected
-                        if ceilings[state, action] > top:
-                            top, policy[state] = ceilings[state, action], action
-            best[state] = top
+        switched = _improve(matrix, rewards, discount, values, rise, ceilings, policy, best)
         high, span, largest = _change(values, best)
         budget -= sweeps + actions
-        done = horizon * span <= 2 * TOLERANCE * min(largest, 1) or span <= _ROUNDING * largest
-        if done or budget <= 0:
+        enough = max(2 * TOLERANCE * min(largest, 1) / horizon, _ROUNDING * largest)
+        if (done := not horizon or span <= enough) or budget <= 0:
             shift = horizon * (high - span / 2)
             error = horizon * span / 2 + _ROUNDING * (largest / (1 - discount) + abs(shift))
             return best + shift, policy, error, done
         before, values = values, best - best[0]  # a common level only costs precision
+        # The nearer the policy is to settling, the more exactly it is worth evaluating.
+        wanted = max(span * min(switched / size, _FORCING), enough)
+
+
+@compiled_helper
+def _improve(
+    matrix: Stored,
+    rewards: Floats,
+    discount: float,
+    values: Floats,
+    rise: float,
+    ceilings: Floats,
+    policy: Ints,
+    best: Floats,
+) -> int:
+    """Write the greedy `policy` and TV, as `best`, and count the states that switch action.
+
+    No Q has passed its ceiling by more than `rise`.
+    """
+    (size, actions), switched = rewards.shape, 0
+    for state in range(size):
+        held = policy[state]
+        expected = _expectation(matrix, state * actions + held, values)
+        top = ceilings[state, held] = rewards[state, held] + discount * expected
+        for action in range(actions):
+            if action != held:
+                ceilings[state, action] += rise
+                if ceilings[state, action] > top:
+                    expected = _expectation(matrix, state * actions + action, values)
+                    ceilings[state, action] = rewards[state, action] + discount * expected
+                    if ceilings[state, action] > top:
+                        top, policy[state] = ceilings[state, action], action
+        best[state] = top
+        switched += policy[state] != held
+    return switched
 
 
 @compiled
 def _evaluate(
-    entries: Floats,
-    columns: Ints,
-    starts: Ints,
+    matrix: Stored,
     rewards: Floats,
     discount: float,
     policy: Ints,
@@ -239,16 +247,57 @@ def _evaluate(
 ) -> tuple[Floats, int]:
     """Sweep a policy's equation until the span of a step is at most `wanted`."""
     size, actions = rewards.shape
-    updated = np.empty(size)
+    rows, paid, updated = np.empty(size, np.int64), np.empty(size), np.empty(size)
+    for state in range(size):
+        rows[state], paid[state] = state * actions + policy[state], rewards[state, policy[state]]
+    if len(matrix[2]):
+        matrix = _packed(matrix, rows)
     for sweep in range(min(budget, 30)):
-        for state in range(size):
-            row = state * actions + policy[state]
-            expected = _expectation(entries, columns, starts, row, values)
-            updated[state] = rewards[state, policy[state]] + discount * expected
+        _sweep(matrix, rows, paid, discount, values, updated)
         values, updated = updated, values
-        if (sweep < 4 or sweep % 4 == 0) and _change(updated, values)[1] <= wanted:
+        if _change(updated, values)[1] <= wanted:
             return values, sweep + 1
     return values, 30
+
+
+@compiled_helper
+def _sweep(
+    matrix: Stored, rows: Ints, paid: Floats, discount: float, values: Floats, updated: Floats
+) -> None:
+    if len(matrix[2]):  # two loops, so that each is compiled for one kind of storage
+        for state in range(len(rows)):
+            updated[state] = paid[state] + discount * _expectation(matrix, state, values)
+    else:
+        for state in range(len(rows)):
+            updated[state] = paid[state] + discount * _expectation(matrix, rows[state], values)
+
+
+@compiled
+def _packed(matrix: Stored, rows: Ints) -> Stored:
+    """Some rows of a sparse matrix, side by side: short rows that lie apart are slow to fetch."""
+    entries, columns, starts = matrix
+    ends = np.zeros(len(rows) + 1, starts.dtype)
+    for i in range(len(rows)):
+        ends[i + 1] = ends[i] + starts[rows[i] + 1] - starts[rows[i]]
+    packed = np.empty(ends[-1]), np.empty(ends[-1], columns.dtype), ends
+    for i in range(len(rows)):
+        source, target = np.uint64(starts[rows[i]]), np.uint64(ends[i])
+        for k in range(np.uint64(ends[i + 1] - ends[i])):
+            packed[0][target + k], packed[1][target + k] = entries[source + k], columns[source + k]
+    return packed
+
+
+@inlined
+def _expectation(matrix: Stored, row: int, values: Floats) -> float:
+    (entries, columns, starts), total = matrix, 0.0
+    if len(starts):
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += entries[i] * values[np.uint64(columns[i])]
+    else:
+        first = np.uint64(row * len(values))
+        for j in range(np.uint64(len(values))):
+            total += entries[first + j] * values[j]
+    return total
 
 
 @compiled
