@@ -3,6 +3,7 @@
 The state is a product's accumulated use. Keeping it costs c·x and adds Exp(β) of use; replacing
 it costs C and restarts from Exp(β). With W(x) = E[V*(Y) | x, keep], the exponential law gives
 W′ = β(W − V*), which is linear on each side of the threshold x̄ and so has a closed form.
+Under the average reward γ is 1, the gain g is taken from every reward, and W(0) is set to 0.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import numpy as np
 from kbrl_stats.arguments import Choice, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.problems.base import Positive, Problem
+from kbrl_stats.problems.base import CriterionName, Positive, Problem
 from kbrl_stats.problems.model import Model
 from kbrl_stats.problems.process import Step
 from kbrl_stats.problems.reference import InterpolationGrid
@@ -33,6 +34,7 @@ class Replacement(Problem):
         the published V* but makes C(μ) infinite. "redraw_free" draws it again, at no charge, from
         the law after a replacement, which makes C(μ) finite and moves V*.
     discount, rate, replacement_cost, maintenance_cost, limit : γ, β, C, c and the largest state
+    criterion : "average" for the reward per step, in place of a discount
 
     References
     ----------
@@ -53,6 +55,7 @@ class Replacement(Problem):
     replacement_cost: Positive = 30.0
     maintenance_cost: Positive = 4.0
     limit: Positive = 10.0
+    criterion: CriterionName = None
 
     dim = 1
     actions = 2
@@ -114,9 +117,17 @@ class Replacement(Problem):
         def q(states: Floats) -> Floats:
             return self._action_values(points("states", states, 1)[:, 0], self.threshold)
 
+        if self.averaged:
+            return Truth(
+                q, 1e-13 * float(self.replacement_cost + self.maintenance_cost * self.limit)
+            )
         # The closed form subtracts terms of the size of its constant.
         size = -self._particular(self.limit) + self.replacement_cost / (1 - self.discount)
         return Truth(q, 1e-13 * float(size) / (1 - self.discount))
+
+    @cached_property
+    def known_gain(self) -> float | None:  # type: ignore[override]
+        return self._gain(self.threshold) if self.averaged else None
 
     @cached_property
     def models(self) -> tuple[Model, ...]:
@@ -129,20 +140,34 @@ class Replacement(Problem):
 
     def _action_values(self, use: Floats, threshold: float) -> Floats:
         """Q of the policy that replaces past `threshold`."""
-        discount, growth = self.discount, self.rate * (1 - self.discount)
-        redraws = self.boundary == "redraw_free"
-        escape, decay = np.exp([self.rate * (threshold - self.limit), -growth * threshold])
-        share = redraws * escape  # W(x̄) = (1 − share)·Q(replace) + share·W(0)
-        known = (1 - share) * self.replacement_cost + self._particular(threshold)
-        fresh = (self._particular(0) - decay * known) / (
-            1 - decay * (share + (1 - share) * discount)
-        )
-        replaced = discount * fresh - self.replacement_cost
-        above = replaced + redraws * (fresh - replaced) * np.exp(self.rate * (use - self.limit))
-        excess = replaced + share * (fresh - replaced) - self._particular(threshold)
-        below = self._particular(use) + excess * np.exp(growth * np.minimum(use - threshold, 0))
-        kept = discount * np.where(use < threshold, below, above) - self.maintenance_cost * use
-        return np.column_stack([kept, np.full(len(use), replaced)])
+        share = self._redrawn(threshold)
+        if self.averaged:
+            gain, fresh = self._gain(threshold), 0.0
+            replaced = -self.replacement_cost - gain
+            below = self.rate * use * (self.maintenance_cost * use / 2 + gain)
+        else:
+            gain, growth = 0.0, self.rate * (1 - self.discount)
+            decay = np.exp(-growth * threshold)
+            known = (1 - share) * self.replacement_cost + self._particular(threshold)
+            fresh = (self._particular(0) - decay * known) / (
+                1 - decay * (share + (1 - share) * self.discount)
+            )
+            replaced = self.discount * fresh - self.replacement_cost
+            excess = replaced + share * (fresh - replaced) - self._particular(threshold)
+            below = self._particular(use) + excess * np.exp(growth * np.minimum(use - threshold, 0))
+        above = replaced + self._redrawn(use) * (fresh - replaced)
+        kept = self.discount * np.where(use < threshold, below, above) - self.maintenance_cost * use
+        return np.column_stack([kept - gain, np.full(len(use), replaced)])
+
+    def _redrawn(self, use: Floats | float) -> Floats:
+        """The chance s of a redraw after keeping. From x̄ on, W = (1 − s)·Q(replace) + s·W(0)."""
+        return (self.boundary == "redraw_free") * np.exp(self.rate * (use - self.limit))
+
+    def _gain(self, threshold: float) -> float:
+        """Of the policy that replaces past `threshold`: a cycle's mean reward over its length."""
+        paid, kept = 1 - self._redrawn(threshold), self.rate * threshold
+        costs = paid * self.replacement_cost + kept * self.maintenance_cost * threshold / 2
+        return float(-costs / (paid + kept))
 
     def _advantage_of_keeping(self, threshold: float) -> float:
         kept, replaced = self._action_values(np.array([threshold]), threshold)[0]

@@ -80,3 +80,14 @@ def test_only_the_redraw_has_a_density():
 def test_costs_that_never_justify_replacement_are_refused():
     with pytest.raises(InputError, match="never replaced"):
         Replacement(replacement_cost=1000)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+def test_the_gain_and_relative_values_solve_the_average_reward_equation(boundary):
+    problem, states = Replacement(boundary=boundary, criterion="average"), [0, 2, 4.5, 9]
+    later = [expected_next(problem, lambda y: problem.value([y])[0], x) for x in states]
+    backups = problem.mean_reward(states) + np.column_stack([later, np.full(4, later[0])])
+    np.testing.assert_allclose(problem.q(states) + problem.gain, backups, atol=1e-7)
+    assert problem.policy_gain(problem.policy)([1.0]) == pytest.approx(problem.gain, abs=1e-3)
+    if boundary == "clip":  # βcx̄²/2 + cx̄ = C, and g = −cx̄
+        assert problem.gain == pytest.approx(-4 * 2 * (8.5**0.5 - 1))
