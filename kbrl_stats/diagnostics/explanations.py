@@ -33,15 +33,18 @@ class JudgedCheck:
     @property
     def room(self) -> float:
         """How far the estimate is inside its margin; negative if it is outside."""
-        check = self.check
-        ends = [check.estimate - check.low] if check.low > -math.inf else []
-        ends += [check.high - check.estimate] if check.high < math.inf else []
-        return min(ends, default=math.inf)
+        return _room(self.check, self.check.estimate)
+
+    @property
+    def likely_room(self) -> float:
+        """The `room` of the estimate, without what noise alone adds to its size."""
+        size = max(abs(self.check.estimate) - self.check.inflation * self._se, 0.0)
+        return _room(self.check, math.copysign(size, self.check.estimate))
 
     @property
     def leans_outside(self) -> bool:
-        """Whether the estimate is past its margin by more than a standard error."""
-        return -self.room > (self.check.se or 0.0)
+        """Whether the estimate is past its margin by over a standard error, and not from noise."""
+        return -self.room > self._se and self.likely_room < 0
 
     @property
     def noise(self) -> float:
@@ -52,18 +55,29 @@ class JudgedCheck:
 
     @property
     def shortfall(self) -> float:
-        """How many times the replicates would decide it, if the estimate stayed where it is.
+        """How many times the replicates would decide it, if the truth is where it is likeliest.
 
         An estimate may be near the edge by chance, so it counts as a standard error away at least.
-        But no truth lies further inside a margin than its centre.
+        But no truth lies further inside a margin than its centre, or than the quantity can go.
         """
-        se = self.check.se or 0.0
-        spare = max(abs(self.room) - self.check.slack, se)
-        if not self.leans_outside and (width := self.check.high - self.check.low):
-            spare = min(spare, width / 2 - self.check.slack)
-        if not spare > 0 or math.isnan(self.noise):
-            return math.inf
-        return ((self.noise + _POWER * se) / spare) ** 2
+        check, se = self.check, self._se
+        room, power, deepest = self.room, _POWER, math.inf
+        if not self.leans_outside and (width := check.high - check.low):
+            room, power = self.likely_room, max(_POWER, check.inflation)
+            deepest = min(width / 2, check.high - check.least, check.most - check.low)
+        spare = min(max(abs(room) - check.slack, se), deepest - check.slack)
+        reach = self.noise + power * se
+        return (reach / spare) ** 2 if spare > 0 and not math.isnan(reach) else math.inf
+
+    @property
+    def _se(self) -> float:
+        return self.check.se or 0.0
+
+
+def _room(check: Check, value: float) -> float:
+    ends = [value - check.low] if check.low > -math.inf else []
+    ends += [check.high - value] if check.high < math.inf else []
+    return min(ends, default=math.inf)
 
 
 def why_undecided(judged: JudgedCheck, replicates: int) -> str:

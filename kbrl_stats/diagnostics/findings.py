@@ -85,6 +85,8 @@ class Check:
     skew, unseen_skew : the skewness of the estimate's law may be anywhere in skew ± unseen_skew.
         The interval is longer on each side on which the long tail may lie.
     least, most : the values that the quantity can take at all. Its interval is shown within them.
+    inflation : the standard errors that noise alone adds to the size of a departure from 0. It
+        bears only on how many replicates an undecided check is said to need.
 
     Examples
     --------
@@ -104,6 +106,7 @@ class Check:
     unseen_skew: float = 0.0
     least: float = -math.inf
     most: float = math.inf
+    inflation: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Estimate:
     """A number, or an array of them, with its Monte-Carlo standard error.
 
     `least` and `most` are the values that the quantity can take, which its intervals keep to.
+    The other fields are those of a `Check`.
     """
 
     estimate: Any
@@ -36,6 +37,7 @@ class Estimate:
     unseen_skew: Any = 0.0
     least: float = -math.inf
     most: float = math.inf
+    inflation: float = 0.0
 
     @classmethod
     def stacked(cls, parts: Iterable[Estimate]) -> Estimate:
@@ -83,9 +85,11 @@ class Estimate:
         return Estimate(root, self.mcse / np.where(root > 0, 2 * root, 1), self.dof, least=0.0)
 
     def __getitem__(self, index: Any) -> Estimate:
-        skews = (own[index] if np.ndim(own) else own for own in (self.skew, self.unseen_skew))
-        part = Estimate(self.estimate[index], self.mcse[index], self.dof, self.trials, *skews)
-        return part.within(self.least, self.most)
+        skew, unseen = (
+            own[index] if np.ndim(own) else own for own in (self.skew, self.unseen_skew)
+        )
+        part = replace(self, estimate=self.estimate[index], mcse=self.mcse[index])
+        return replace(part, skew=skew, unseen_skew=unseen)
 
     def __str__(self) -> str:
         """For a sentence, as 0.123 ± 0.045."""
@@ -116,7 +120,7 @@ class Estimate:
         estimate, mcse = float(self.estimate), float(self.mcse)
         skews = float(self.skew), float(self.unseen_skew)
         check = Check(quantity, estimate, mcse, low, high, self.dof, slack, self.trials, *skews)
-        return replace(check, least=self.least, most=self.most)
+        return replace(check, least=self.least, most=self.most, inflation=self.inflation)
 
 
 def exact(

@@ -13,6 +13,10 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.charts import layer
 from kbrl_stats.diagnostics.montecarlo import Estimate, jackknife, mean
 
+#: The mean of √n times the Kolmogorov distance of a sample from its own law: where that is given,
+#: and where it is the normal law that fits best (Lilliefors's statistic).
+_GIVEN_LAW, _FITTED_LAW = 0.87, 0.63
+
 
 @dataclass(frozen=True, eq=False)
 class Shape:
@@ -35,19 +39,20 @@ def shape(values: ArrayLike) -> Shape:
 
     def moment(value: Floats, influence: Floats, normal_variance: float) -> Estimate:
         least = math.sqrt(normal_variance / max(len(z), 1))
-        return Estimate(value, np.maximum(mean(influence).mcse, least)).skewed(influence)
+        error = np.maximum(mean(influence).mcse, least)
+        return Estimate(value, error, inflation=1.0).skewed(influence)
 
     return Shape(
         moment(third, z * (squares - 3) - 1.5 * third * squares, 6),
         moment(fourth - 3, squares * (squares - 2 * fourth) - 4 * third * z, 24),
-        uniform_distance(ndtr(z)),
+        uniform_distance(ndtr(z), _FITTED_LAW),
     )
 
 
-def uniform_distance(probabilities: ArrayLike) -> Estimate:
+def uniform_distance(probabilities: ArrayLike, noise: float = _GIVEN_LAW) -> Estimate:
     """The Kolmogorov distance to a law F, from F(values).
 
-    Noise alone makes it up to about 0.9/√n. Its error is given as 1/(2√n), the scale in the
+    Noise alone makes it about `noise`/√n. Its error is given as 1/(2√n), the scale in the
     Dvoretzky–Kiefer–Wolfowitz inequality, which is well above its standard deviation.
     """
     ordered = np.sort(np.asarray(probabilities, dtype=np.float64), axis=0)
@@ -56,7 +61,8 @@ def uniform_distance(probabilities: ArrayLike) -> Estimate:
         return mean(ordered)
     midpoints = (np.arange(count) + 0.5) / count
     distance = np.abs(ordered.T - midpoints).max(axis=-1).T + 0.5 / count
-    return Estimate(distance, np.full_like(distance, 0.5 / math.sqrt(count))[()]).within(0, 1)
+    error = np.full_like(distance, 0.5 / math.sqrt(count))[()]
+    return Estimate(distance, error, least=0, most=1, inflation=noise / 0.5)
 
 
 def joint_shape(values: ArrayLike) -> Shape:

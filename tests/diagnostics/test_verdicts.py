@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from statsmodels.stats.multitest import multipletests
 from kbrl_stats.diagnostics.findings import Check, Claim, Control, Finding
 from kbrl_stats.diagnostics.montecarlo import exact, proportion
 from kbrl_stats.diagnostics.verdicts import judge, weigh
+from kbrl_stats.experiments.assertions import Normal
 
 GOOD_CONTROL = Control("far out", (exact("x", 2, high=1),), "contradicted")
 
@@ -159,6 +161,24 @@ def test_an_inconclusive_verdict_names_its_remedy(check, remedy):
     (judgement,) = judge([Finding(Claim("a", "", "", ""), (check,), (control,), replicates=100)])
     assert (judgement.verdict, judgement.resolution) == ("inconclusive", "")
     assert remedy in judgement.reasons[0]
+
+
+@pytest.mark.parametrize("replicates", [20, 400])
+def test_a_normal_law_is_said_to_need_about_the_replicates_that_support_it(replicates):
+    rng = np.random.default_rng(0)
+
+    def judged(size):
+        checks = Normal("e", rng.normal(size=size)).checks()
+        claim = Claim("a", "", "", "")
+        return judge([Finding(claim, checks, (GOOD_CONTROL,), replicates=size)])[0]
+
+    said = [re.search(r"([\d,]+) more", judged(replicates).reasons[0])[1] for _ in range(41)]
+    needed = replicates + int(np.median([int(more.replace(",", "")) for more in said]))
+    enough, half = (
+        np.mean([judged(size).verdict == "supported" for _ in range(40)])
+        for size in (needed, needed // 2)
+    )
+    assert half < 0.7 < enough
 
 
 def test_a_fault_of_the_stated_size_turns_a_supported_verdict():
