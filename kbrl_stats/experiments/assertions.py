@@ -138,6 +138,7 @@ class Mean(_InMargin):
     values : one for each replicate
     against : a number, or a value for each replicate, by whose mean the mean is divided. Columns
         from `outcome.column` are paired by replicate.
+    least : the least that the quantity can be, such as 0 for a norm. No limit is shown below it.
     low, high : the margin
     slack : a bound on the quantity's numerical error, which widens its interval
 
@@ -149,6 +150,7 @@ class Mean(_InMargin):
 
     values: ArrayLike
     against: ArrayLike | None = None
+    least: float = -math.inf
 
     @cached_property
     def found(self) -> Estimate:
@@ -158,14 +160,14 @@ class Mean(_InMargin):
             influence = (values - found.estimate * against) / against.sum()
             # Fieller's interval, to first order: the error depends on where the ratio truly is.
             fieller = 3 * abs(influence @ against / against.sum()) / np.linalg.norm(influence)
-        found = found.skewed(influence)
+        found = found.skewed(influence).within(self.least)
         return replace(found, unseen_skew=found.unseen_skew + np.nan_to_num(fieller))
 
     def falsified(self) -> "Mean":
         (values, against), found = self._paired, self.found
         deviation = found.mcse * math.sqrt(len(values))
         shift = _past_margin(found.estimate, self.low, self.high, deviation)
-        return replace(self, values=values + shift * against, against=against)
+        return replace(self, values=values + shift * against, against=against, least=-math.inf)
 
     @property
     def _paired(self) -> list[Floats]:

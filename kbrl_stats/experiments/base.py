@@ -50,6 +50,8 @@ class Experiment(Checked, ABC):
     average_reward: ClassVar[bool] = False
     #: Fields that only `analyse` reads, such as margins. Changing them keeps stored rows.
     analysis_only: ClassVar[frozenset[str]] = frozenset()
+    #: Outputs that cannot be negative, such as norms. Claims on them show no limit below 0.
+    never_negative: ClassVar[frozenset[str]] = frozenset()
 
     def check(self, cells: Sequence[Cell]) -> None:
         """Raise InputError, before any work, if this grid cannot answer the question."""

@@ -31,6 +31,8 @@ from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 
 _CONFIDENCE = 0.95
 _MOST_CATEGORIES = 12  # in one panel
+#: An output that is negative in none of this many replicates is taken to be a size.
+_SHOWS_ITS_SIGN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,7 @@ class Conjecture:
     ----------
     within : the margin; None is an open end
     departures : a normal law's margins, where they are not the usual ones
-    cells : the numbers of the cells that it selects
+    where, cells : what it selects, in words, and the numbers of those cells
     rows : values of output columns that select among a replicate's rows
     against, predictions : a column to divide the mean by, or else a number for each of `cells`
     """
@@ -53,6 +55,7 @@ class Conjecture:
     within: tuple[float | None, float | None] = (None, None)
     departures: dict[str, float] = field(default_factory=dict)
     standard: bool = False
+    where: str = ""
     cells: tuple[int, ...] = ()
     rows: dict[str, Any] = field(default_factory=dict)
     against: str = ""
@@ -85,6 +88,7 @@ class Conjecture:
         title = f"{self.quantity} is {f'at least {low}' if high is None else ends}"
         if self.type == "normal":
             title = f"{self.quantity} is {'standard ' * self.standard}normal"
+        title += f", where {self.where}" if self.where else ""
         # A statement is read as mathematics between dollar signs, and a column's name is not.
         statement = self.statement or title.replace("$", r"\$") + "."
         return Claim(self.id, title, "This study's own claim", statement)
@@ -124,7 +128,7 @@ def judged(conjecture: Conjecture, experiment: Experiment, study: Mapping[int, O
     if doubts := [f"At {name}, {doubt}" for name, doubt in found if doubt]:
         return finding(conjecture.claim, [], [], doubts=doubts[:3])
     outcomes = Outcomes(
-        _with_slack(conjecture, experiment, study[cell], one, predictions.get(cell, 1.0))
+        _as_values(conjecture, experiment, study[cell], one, predictions.get(cell, 1.0))
         for cell, one in zip(conjecture.cells, cells, strict=True)
     )
     kind = TYPES[conjecture.type]
@@ -140,21 +144,28 @@ def judged(conjecture: Conjecture, experiment: Experiment, study: Mapping[int, O
     return replace(result, resolution=evidence.resolution)
 
 
-def _with_slack(
+def _as_values(
     conjecture: Conjecture,
     experiment: Experiment,
     whole: Outcome,
     chosen: Outcome,
     prediction: float,
 ) -> Outcome:
-    """The chosen rows, as the columns `value` and `against`, and the slack of each."""
+    """The chosen rows, as `value` and `against`, the slack of each, and their ratio's `least`."""
     rows, against = chosen.rows, conjecture.against
+
+    def is_size(column: str) -> bool:
+        seen = rows["replicate"].nunique() >= _SHOWS_ITS_SIGN and (rows[column] >= 0).all()
+        return column in experiment.never_negative or bool(seen)
+
+    positive = is_size(conjecture.measure) and (is_size(against) if against else prediction > 0)
     columns = {
         "replicate": rows["replicate"],
         "value": rows[conjecture.measure].astype(float),
         "against": rows[against].astype(float) if against else prediction,
         "slack": experiment.slack(whole, conjecture.measure),
         "against_slack": experiment.slack(whole, against) if against else 0.0,
+        "least": 0.0 if positive else -math.inf,
     }
     return replace(chosen, rows=pd.DataFrame(columns))
 
@@ -224,11 +235,11 @@ def _mean(conjecture: Conjecture, outcomes: Outcomes) -> _Evidence:
         # The reference's error may move both the numerator and the denominator.
         above = one.rows["slack"].mean() + moved * abs(values.mean()) / below
         slack = above / (below - moved) if below > moved else math.inf
-        quantity = noted(conjecture.quantity, one.name)
+        quantity, least = noted(conjecture.quantity, one.name), one.rows["least"].min()
         if values.isin([0, 1]).all() and (against == 1).all() and not slack:
             means.append(Probability(quantity, values, **conjecture.margin))  # its law is known
         else:
-            means.append(Mean(quantity, values, against, slack=slack, **conjecture.margin))
+            means.append(Mean(quantity, values, against, least, slack=slack, **conjecture.margin))
     return _Evidence(means, _by_cell(conjecture, outcomes, *_with_intervals(means)))
 
 

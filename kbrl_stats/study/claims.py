@@ -129,6 +129,7 @@ def _conjecture(keys: _Keys, cells: Sequence[Cell], folder: Path) -> Conjecture:
         within=(None, None) if normal else _margin(keys.within, keys.type),
         departures=_departures(keys.within) if normal else {},
         standard=keys.standard,
+        where=as_text(where),
         cells=chosen,
         rows=plain({column: value for column, value in where.items() if column not in on_axes}),
         against=against if is_column else "",

@@ -62,8 +62,7 @@ class Attempt:
         if judgement.verdict != "contradicted":
             doubts = (
                 f"No counterexample was found in {case.effort}, which is not support. The closest "
-                f"approach is {case.place}: {self.measurement}. To look further, raise "
-                "--budget or widen the search.",
+                f"approach is {case.place}. To look further, raise --budget or widen the search.",
                 *(judgement.reasons if judgement.control_failed else ()),
             )
         first = replace(

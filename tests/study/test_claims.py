@@ -255,3 +255,38 @@ def test_a_normal_law_is_checked_in_every_cell_of_the_largest_size(tmp_path):
     claim = {"type": "normal", "measure": "l2_error"}
     (found,) = run(tmp_path, claim, cases=cases, replicates=8, **keys).judgements
     assert len(found.evidence.checks) == 2 * 3
+
+
+class Sizes(Known):
+    never_negative = frozenset({"size"})
+
+    def measure(self, cell, data, prepared, rng):
+        size = np.exp(3 * data[0])
+        return {"z": data[0], "size": size, "undeclared": size}
+
+
+@pytest.mark.parametrize(
+    ("measure", "replicates", "against", "is_size"),
+    [
+        ("size", 3, 1, True),
+        ("size", 3, -1, False),
+        ("undeclared", 3, 1, False),
+        ("undeclared", 12, "expected", True),
+        ("z", 12, 1, False),
+    ],
+)
+def test_the_mean_of_a_size_shows_no_negative_limit(
+    tmp_path, measure, replicates, against, is_size
+):
+    against = root if against == "expected" else against
+    claim = {"type": "mean", "measure": measure, "against": against, "within": [-INF, 0.1]}
+    results = run(tmp_path, claim, kind=Sizes, replicates=replicates, grid={"samples": 100})
+    (judged,) = results.judgements[0].evidence.checks
+    assert judged.interval[0] < 0
+    assert (judged.shown[0] == 0) == (results.charts["c0"].data["x_low"][0] == 0) == is_size
+
+
+def test_a_title_says_what_the_claim_selects(tmp_path):
+    claim = {"type": "always", "measure": "u", "within": [0, 1], "where": {"samples": 400}}
+    title = run(tmp_path, claim, replicates=2).judgements[0].claim.title
+    assert title == "In every replicate, u is between 0 and 1, where samples = 400"

@@ -207,3 +207,13 @@ def test_a_bound_as_printed_is_broken_where_the_corrected_one_holds(bound, tmp_p
     (found,) = verdicts(tmp_path).values()
     assert found["verdict"] == "contradicted"
     assert found["controls"][0]["checks"][0]["estimate"] <= 1 < found["checks"][0]["estimate"]
+
+
+def test_a_small_budget_is_spent_and_no_size_is_pushed_below_zero(tmp_path):
+    (tmp_path / "hill.py").write_text(KIND)
+    (tmp_path / "study.toml").write_text(STUDY.replace("0.85", "9"))
+    search = RangeSearch(Spec.from_toml(tmp_path / "study.toml"), budget=12)
+    (case,) = search.worst_cases(Pool(1), QUIET)
+    tried = case.tables[0].data
+    assert len(tried) == 12
+    assert tried["excess"].idxmax() == tried["estimate"].idxmax() == 0

@@ -107,6 +107,7 @@ class Comparison(Experiment):
 
     average_reward: ClassVar = True
     analysis_only: ClassVar = frozenset({"baseline", "reference_share"})
+    never_negative: ClassVar = frozenset({*_ERRORS, *_LOSSES, _GAIN})
     design: ClassVar = Design(
         aims="Compare estimators of the optimal action values, each fitted to the same data.",
         estimands=r"$Q^*_a(x)$ over the state space and at a few probe states, and the value "
@@ -202,8 +203,8 @@ class Comparison(Experiment):
         )
 
     def _mean(self, outcome: Outcome, name: str) -> Estimate:
-        """Our own measures are never negative; a user's may be."""
-        return outcome.mean(name) if name in self.measures else outcome.mean(name).within(0)
+        found = outcome.mean(name)
+        return found.within(0) if name in self.never_negative else found
 
     def _measured(self, cell: Cell) -> list[str]:
         """The measures that average over the states."""

@@ -100,7 +100,7 @@ class Methods:
         if len(self.scenarios) == 1:
             return text
         wins = sum(one.name == best.name for each in self.scenarios for one in ranked(each)[:1])
-        return f"{text} The former leads in {wins} of the {len(self.scenarios)} scenarios."
+        return f"{text} “{best.name}” leads in {wins} of the {len(self.scenarios)} scenarios."
 
     def table(self, name: str, caption: str, found: Found, timings: Sequence[str]) -> Table:
         """A row for each cell, with its measures and then its timings."""

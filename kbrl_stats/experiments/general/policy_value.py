@@ -111,6 +111,7 @@ class PolicyValue(Experiment):
 
     average_reward: ClassVar = True
     analysis_only: ClassVar = frozenset({"coverage_target", "width_target", "finite_target"})
+    never_negative: ClassVar = frozenset({"width"})
     design: ClassVar = Design(
         aims="Measure how well estimators tell a policy's value from logged data, and whether "
         "their intervals hold.",

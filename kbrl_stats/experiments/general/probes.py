@@ -97,8 +97,9 @@ class Probes:
 
     def labels(self, problem: Problem) -> dict[str, str]:
         """What a chart calls each estimand."""
+        distinct = len({place(problem, state) for state in self.states}) == len(self.states)
         words = (
-            f"{action_name(problem, action)} at {place(problem, state, digits=6)}"
+            f"{action_name(problem, action)} at {place(problem, state, 3 if distinct else 6)}"
             for state in self.states
             for action in range(problem.actions)
         )

@@ -13,7 +13,7 @@ import numpy as np
 from kbrl_stats.arguments import Number
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Table
-from kbrl_stats.diagnostics.montecarlo import proportion
+from kbrl_stats.diagnostics.montecarlo import Estimate, proportion
 from kbrl_stats.errors import InputError
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.exhibits import table
@@ -69,7 +69,7 @@ class PublishedIntervals(PolicyValue):
 
     def _analysis(self, methods: Methods, found: Found) -> Analysis:
         beside = {
-            one: {**own, "width_over_published": own["width"].scaled(1 / _published(one)[1])}
+            one: {**own, "width_over_published": _over_published(one, own["width"])}
             for one, own in found.items()
         }
         usual = super()._analysis(methods, found)
@@ -101,6 +101,10 @@ def _place(outcome: Outcome) -> tuple[str, int, int]:
 def _published(outcome: Outcome) -> tuple[float, float]:
     scenario, episodes, length = _place(outcome)
     return _PUBLISHED[episodes, length][scenario]
+
+
+def _over_published(outcome: Outcome, width: Estimate) -> Estimate:
+    return width.scaled(1 / _published(outcome)[1]).within(0)
 
 
 def _table(methods: Methods, found: Found) -> Table:

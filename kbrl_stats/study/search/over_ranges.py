@@ -95,6 +95,8 @@ class RangeSearch:
         # Every claim and side starts from the same points, which are run once.
         rng = Streams(self.spec.seed, "optimiser").generator(0, Purpose.DRAW)
         size = int(np.clip(self.budget // _GENERATIONS, *_POPULATIONS))
+        if self.budget < 3 * size:  # too few to evolve towards both sides
+            size = self.budget
         start = _first_generation(size, len(self.ranges), rng)
 
         def objective(shares: Floats, side: int) -> list[float]:
@@ -221,7 +223,8 @@ class RangeSearch:
         return chart(
             f"search-{axis}",
             f"The search, by {axis}: how far each point's worst estimate lies past its margin, as "
-            "a share of the margin. The claim fails above the line, but for chance.",
+            "a share of the margin. The claim fails above the line, but for chance. The worst "
+            "point is the likeliest to fail in a fresh run, which also depends on its error.",
             *rows,
             layer("hline", y=0.0, series="margin"),
             x_label=axis,

@@ -26,6 +26,11 @@ class MarginEnd:
         return self.judged.check.high if self.side == HIGH else self.judged.check.low
 
     @property
+    def can_be_passed(self) -> bool:
+        """Whether the quantity can take values beyond the end at all."""
+        return self.judged.check.least < self.end < self.judged.check.most
+
+    @property
     def distance(self) -> float:
         """How far past the end the estimate lies; negative if it is inside."""
         return self.side * (self.judged.check.estimate - self.end)
@@ -75,7 +80,8 @@ class Trial:
         (evidence,) = weigh([[check for finding in own for check in finding.checks]])
         usable = [one for one in evidence.checks if not math.isnan(one.interval[0])]
         both = (MarginEnd(one, side) for one in usable for side in (LOW, HIGH))
-        approaches = [one for one in both if math.isfinite(one.end)]
+        ends = [one for one in both if math.isfinite(one.end)]
+        approaches = [one for one in ends if one.can_be_passed] or ends
         doubts = [doubt for finding in own for doubt in finding.doubts]
         if not own:
             doubts.append("The study does not judge it. Choose its claims with --only.")
