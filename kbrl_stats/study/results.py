@@ -5,11 +5,13 @@ from __future__ import annotations
 import html
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -33,6 +35,8 @@ from kbrl_stats.study.serialise import as_text, label_table, labelled, listed, s
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Exhibit = TypeVar("Exhibit", Chart, Table)
 
 
 def load_results(folder: str | os.PathLike[str]) -> Results | Validation:
@@ -73,15 +77,16 @@ def open_results(folder: Path) -> Results | Validation:
     return Results(folder) if contents(folder) == Manifest.holds else Validation(folder)
 
 
-class Stored:
+class Stored(ABC):
     """What the results of one study and those of a validation have in common."""
 
     folder: Path
     manifest: BaseManifest
 
     @property
+    @abstractmethod
     def studies(self) -> dict[str, Results]:
-        raise NotImplementedError
+        """Each study, by name."""
 
     @cached_property
     def judgements(self) -> tuple[Judgement, ...]:
@@ -95,12 +100,9 @@ class Stored:
     @property
     def charts(self) -> dict[str, Chart]:
         """Every figure as data, by name."""
-        charts: dict[str, Chart] = {}
-        for name, study in self.studies.items():
-            prefix = "" if study is self else f"{name}/"
-            own = [chart for finding in study.findings for chart in finding.charts]
-            charts |= {prefix + chart.name: chart for chart in (*own, *study.analysis.charts)}
-        return charts
+        return self._by_name(
+            lambda study: [chart for part in study._parts for chart in part.charts]
+        )
 
     def figure(self, name: str) -> Figure:
         """One of `charts`, as a matplotlib figure."""
@@ -138,13 +140,23 @@ class Stored:
         return booktabs(chosen_grid(table, columns, digits), Names().new(name))
 
     def _tables(self) -> dict[str, Table]:
-        tables: dict[str, Table] = {}
-        for name, study in self.studies.items():
-            prefix = "" if study is self else f"{name}/"
-            own = [table for finding in study.findings for table in finding.tables]
-            own += [*study.analysis.tables, summary_table(study.summary)]
-            tables |= {prefix + table.name: table for table in own}
-        return tables
+        def of(study: Results) -> list[Table]:
+            own = [table for part in study._parts for table in part.tables]
+            return [*own, summary_table(study.summary)]
+
+        return self._by_name(of)
+
+    def _by_name(self, of: Callable[[Results], Sequence[Exhibit]]) -> dict[str, Exhibit]:
+        """A name that several share, such as a claim's id and a kind's chart, gains a number."""
+        found: dict[str, Exhibit] = {}
+        for study_name, study in self.studies.items():
+            for one in of(study):
+                name = one.name if study is self else f"{study_name}/{one.name}"
+                names = chain([name], (f"{name}-{number}" for number in count(2)))
+                found[
+                    next(n for n in names if n not in found or found[n].data.equals(one.data))
+                ] = one
+        return found
 
     def report(
         self, *, publication: bool = False, markdown: Path | str | None = None, jobs: int | None = 1
@@ -384,6 +396,11 @@ class Results(Stored):
     def __repr__(self) -> str:
         cells = len(self.manifest.cells)
         return f"Results({self.manifest.title!r}, {cells} cells, in {str(self.folder)!r})"
+
+    @property
+    def _parts(self) -> tuple[Analysis | Finding, ...]:
+        """What holds charts and tables."""
+        return *self.findings, self.analysis
 
     @cached_property
     def _labels(self) -> pd.DataFrame:

@@ -290,3 +290,10 @@ def test_a_title_says_what_the_claim_selects(tmp_path):
     claim = {"type": "always", "measure": "u", "within": [0, 1], "where": {"samples": 400}}
     title = run(tmp_path, claim, replicates=2).judgements[0].claim.title
     assert title == "In every replicate, u is between 0 and 1, where samples = 400"
+
+
+def test_a_claim_named_as_a_chart_of_the_kind_hides_neither(tmp_path):
+    claim = {"id": "errors", "type": "always", "measure": "l2_error", "within": [0, 99]}
+    grid = {"samples": 30, "bandwidth": 0.4}
+    charts = run(tmp_path, claim, kind="comparison", replicates=2, grid=grid).charts
+    assert [charts[name].data["mark"][0] for name in ("errors", "errors-2")] == ["points", "stem"]
