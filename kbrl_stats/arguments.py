@@ -53,12 +53,17 @@ def choice(name: str, value: Any, valid: Collection[str]) -> str:
     return value
 
 
-def finite_array(name: str, values: ArrayLike) -> Floats:
-    """A float array with no NaN or infinity; the error names the first bad row."""
+def float_array(name: str, values: ArrayLike) -> Floats:
+    """An array of floats, which may be NaN or infinite."""
     try:
-        array = np.asarray(values, dtype=np.float64)
+        return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def finite_array(name: str, values: ArrayLike) -> Floats:
+    """A float array with no NaN or infinity; the error names the first bad row."""
+    array = float_array(name, values)
     if not np.isfinite(array).all():
         where = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0])
         raise InputError(
@@ -119,18 +124,33 @@ class Choice(Constraint):
         super().__init__(choice, valid=valid)
 
 
-class Flag(Constraint):
+class Instance(Constraint):
+    """An object of some type, which `words` name: "text", or "a table"."""
+
+    def __init__(self, kind: Any, words: str) -> None:
+        self._kind, self._words = kind, words
+
+    def __call__(self, name: str, value: Any) -> Any:
+        if not isinstance(value, self._kind):
+            raise InputError(f"{name} must be {self._words}, not {value!r}.")
+        return value
+
+
+class Flag(Instance):
     """True or false."""
 
     def __init__(self) -> None:
-        super().__init__(_flag)
+        super().__init__(bool | np.bool_, "true or false")
+
+    def __call__(self, name: str, value: Any) -> bool:
+        return bool(super().__call__(name, value))
 
 
-class Function(Constraint):
+class Function(Instance):
     """Anything that can be called."""
 
     def __init__(self) -> None:
-        super().__init__(_function)
+        super().__init__(Callable, "a function")
 
 
 class Several(Constraint):
@@ -140,7 +160,19 @@ class Several(Constraint):
     """
 
     def __init__(self, each: Constraint, *, at_least: int = 1, distinct: bool = False) -> None:
-        super().__init__(_several, each=each, at_least=at_least, distinct=distinct)
+        self._each, self._at_least, self._distinct = each, at_least, distinct
+
+    def __call__(self, name: str, values: Any) -> tuple[Any, ...]:
+        listed = isinstance(values, Sequence | np.ndarray) and not isinstance(values, str)
+        if not listed or len(values) < self._at_least:
+            size = f" of {self._at_least} or more entries" if self._at_least else ""
+            raise InputError(f"{name} must be a list{size}, not {values!r}.")
+        clean = [self._each(f"{name}[{place}]", value) for place, value in enumerate(values)]
+        return tuple(dict.fromkeys(clean) if self._distinct else clean)
+
+
+Text = Annotated[str, Instance(str, "text")]
+Keys = Annotated[Mapping[str, Any], Instance(Mapping, "a table")]
 
 
 class Checked:
@@ -166,26 +198,3 @@ def _constraints(kind: Any) -> list[tuple[str, Constraint, bool]]:
         for each in field.type.__metadata__  # type: ignore[union-attr]
         if isinstance(each, Constraint)
     ]
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be true or false, not {value!r}.")
-    return bool(value)
-
-
-def _function(name: str, value: Any) -> Any:
-    if not callable(value):
-        raise InputError(f"{name} must be a function, not {value!r}.")
-    return value
-
-
-def _several(
-    name: str, values: Any, each: Constraint, at_least: int, distinct: bool
-) -> tuple[Any, ...]:
-    listed = isinstance(values, Sequence | np.ndarray) and not isinstance(values, str | Mapping)
-    if not listed or len(values) < at_least:
-        size = f" of {at_least} or more entries" if at_least else ""
-        raise InputError(f"{name} must be a list{size}, not {values!r}.")
-    clean = [each(f"{name}[{place}]", value) for place, value in enumerate(values)]
-    return tuple(dict.fromkeys(clean) if distinct else clean)

@@ -14,6 +14,7 @@ from kbrl_stats.diagnostics.performance import covers
 
 _MOST_PANELS = 9
 _MOST_ROWS = 12
+_MOST_ZIPPED = 100
 
 
 def layer(mark: str, x: Any = np.nan, y: Any = np.nan, **columns: Any) -> pd.DataFrame:
@@ -155,17 +156,16 @@ def zip_chart(
     intervals: Mapping[str, tuple[ArrayLike, ArrayLike, ArrayLike]],
     *,
     level: float = 0.95,
-    shown: int = 100,
 ) -> Chart:
     """A zip plot (Morris, White & Crowther 2019), with a panel for each (low, high, truth).
 
     Intervals are ranked by how far their centre is from the truth, in half-widths, so the colour
-    changes at the coverage. At most `shown` evenly spaced ranks are drawn.
+    changes at the coverage. At most 100 evenly spaced ranks are drawn.
     """
     layers = [
         rows.assign(panel=panel)
         for panel, (low, high, truth) in intervals.items()
-        for rows in _zip_layers(np.subtract(low, truth), np.subtract(high, truth), level, shown)
+        for rows in _zip_layers(np.subtract(low, truth), np.subtract(high, truth), level)
     ]
     return chart(
         name,
@@ -178,14 +178,14 @@ def zip_chart(
     )
 
 
-def _zip_layers(low: Any, high: Any, level: float, shown: int) -> list[pd.DataFrame]:
+def _zip_layers(low: Any, high: Any, level: float) -> list[pd.DataFrame]:
     known = ~(np.isnan(low) | np.isnan(high))
     low, high = low[known], high[known]
     covering = covers(low, high, 0.0)
     with np.errstate(invalid="ignore", divide="ignore"):
         centres = (low + high) / 2
         miss = np.nan_to_num(np.abs(centres) / (high - low), nan=0.0)
-    drawn = min(shown, len(low))
+    drawn = min(_MOST_ZIPPED, len(low))
     centiles = (np.arange(drawn) + 0.5) / max(drawn, 1)
     picked = np.lexsort((miss, ~covering))[(centiles * len(low)).astype(int)]
     ends = {"x_low": low[picked], "x_high": high[picked]}

@@ -170,44 +170,36 @@ def covariance(first: ArrayLike, second: ArrayLike) -> Estimate:
     return mean(products).scaled(len(products) / max(len(products) - 1, 1))
 
 
-def proportion(successes: ArrayLike, trials: int | None = None) -> Estimate:
-    """The share of independent trials that succeed, from booleans or from a count of `trials`.
+def proportion(successes: ArrayLike) -> Estimate:
+    """The share of independent trials that succeed.
 
     The error is half of Wilson's one-sigma interval: √(p(1−p)/n), but not 0 at p = 0 or 1.
     """
-    counts = np.asarray(successes, dtype=np.float64)
-    if trials is None:
-        if not np.isin(counts[~np.isnan(counts)], (0, 1)).all():
-            raise InputError("A proportion needs booleans; take the mean of shares instead.")
-        counts, trials = counts.sum(axis=0), len(counts)
+    outcomes = np.asarray(successes, dtype=np.float64)
+    if not np.isin(outcomes[~np.isnan(outcomes)], (0, 1)).all():
+        raise InputError("A proportion needs booleans; take the mean of shares instead.")
+    counts, trials = outcomes.sum(axis=0), len(outcomes)
     if trials == 0:
         return Estimate(counts * np.nan, counts * np.nan)
     share = counts / trials
     error = np.sqrt(trials * share * (1 - share) + 0.25) / (trials + 1)
-    return Estimate(share, error, trials=int(trials)).within(0, 1)
+    return Estimate(share, error, trials=trials).within(0, 1)
 
 
 def jackknife(
-    statistic: Callable[..., ArrayLike],
-    *samples: ArrayLike,
-    replicate: ArrayLike | None = None,
-    groups: int = 100,
+    statistic: Callable[..., ArrayLike], *samples: ArrayLike, groups: int = 100
 ) -> Estimate:
     """Any smooth `statistic(*arrays)`, with the delete-a-group jackknife's error.
 
     Row i of every sample is deleted together, so paired samples stay paired; independent ones
-    may differ in length. Where a replicate has several rows, `replicate` labels each row.
+    may differ in length.
     """
     arrays = [np.asarray(sample) for sample in samples]
-    if replicate is None:
-        units = [np.arange(len(array)) for array in arrays]
-    else:
-        units = [pd.factorize(np.asarray(replicate), sort=True)[0]] * len(arrays)
-    groups = min(groups, *(int(unit.max(initial=-1)) + 1 for unit in units))
+    groups = min(groups, *map(len, arrays))
     whole = np.asarray(statistic(*arrays), dtype=np.float64)[()]
     if groups < 2:
         return Estimate(whole, whole * np.nan)
-    members = [unit % groups for unit in units]
+    members = [np.arange(len(array)) % groups for array in arrays]
     partial = np.array(
         [
             statistic(*(rows[of != group] for rows, of in zip(arrays, members, strict=True)))

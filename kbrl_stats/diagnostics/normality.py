@@ -16,6 +16,7 @@ from kbrl_stats.diagnostics.montecarlo import Estimate, jackknife, mean
 #: The mean of √n times the Kolmogorov distance of a sample from its own law: where that is given,
 #: and where it is the normal law that fits best (Lilliefors's statistic).
 _GIVEN_LAW, _FITTED_LAW = 0.87, 0.63
+_QQ_POINTS = 61
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +87,7 @@ def joint_shape(values: ArrayLike) -> Shape:
 
 
 def qq_layers(
-    values: ArrayLike,
-    *,
-    standardise: bool = True,
-    quantile: Any = ndtri,
-    points: int = 61,
-    level: float = 0.95,
-    **columns: Any,
+    values: ArrayLike, *, standardise: bool = True, quantile: Any = ndtri, **columns: Any
 ) -> pd.DataFrame:
     """Chart layers of a QQ plot: order statistics, their pointwise envelope, and the diagonal.
 
@@ -102,13 +97,12 @@ def qq_layers(
     ordered = np.sort(_standardised(values) if standardise else np.asarray(values, dtype=float))
     count = len(ordered)
     reach = ndtri(0.5 / max(count, 1))
-    ranks = np.unique((count * ndtr(np.linspace(reach, -reach, points))).astype(int))[:count]
+    ranks = np.unique((count * ndtr(np.linspace(reach, -reach, _QQ_POINTS))).astype(int))[:count]
     expected, low, high = (
-        quantile(betaincinv(ranks + 1, count - ranks, tail))
-        for tail in (0.5, (1 - level) / 2, (1 + level) / 2)
+        quantile(betaincinv(ranks + 1, count - ranks, tail)) for tail in (0.5, 0.025, 0.975)
     )
     shared = {name: value for name, value in columns.items() if name != "series"}
-    envelope = f"{100 * level:g}% pointwise envelope"
+    envelope = "95% pointwise envelope"
     return pd.concat(
         [
             layer("band", expected, expected, low=low, high=high, series=envelope, **shared),

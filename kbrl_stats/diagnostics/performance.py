@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from kbrl_stats.arguments import finite_array, number
+from kbrl_stats.arguments import finite_array, float_array, number
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.montecarlo import Estimate, mean, proportion
 from kbrl_stats.errors import InputError
@@ -69,7 +69,7 @@ def performance(
     --------
     Of four intervals for a true value of 2, two cover it, one misses and one is unbounded.
 
-    >>> table = performance([1, 2, 3, 6], 2, low=[0, 1, 1, 4], high=[3, 3, float("inf"), 8])
+    >>> table = ks.performance([1, 2, 3, 6], 2, low=[0, 1, 1, 4], high=[3, 3, np.inf, 8])
     >>> table.loc[["bias", "coverage", "unbounded"], ["estimate", "mcse"]].round(2).to_numpy()
     array([[1.  , 1.08],
            [0.5 , 0.25],
@@ -87,21 +87,21 @@ def performance(
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         rows = {
             "bias": _row(mean(errors), len(errors), level),
-            "empirical_se": _row(_empirical_se(errors, jackknife), len(errors), level),
-            "mse": _row(mean(errors**2), len(errors), level),
+            "empirical_se": _row(_empirical_se(errors, jackknife).within(0), len(errors), level),
+            "mse": _row(mean(errors**2).within(0), len(errors), level),
         }
         if reported is not None:
             rows |= _reported_measures(errors, reported, level, jackknife)
         if limits is not None:
-            rows |= _interval_measures(limits - target.item(), errors, level, widths=True)
+            rows |= _interval_measures(limits - target.item(), errors, level, with_widths=True)
         elif reported is not None:
             half = np.outer([-1, 1], ndtri((1 + level) / 2) * reported)
             normal = np.where(np.isinf(half), half, errors + half)
-            rows |= _interval_measures(normal, errors, level, widths=bool(np.isinf(half).any()))
+            rows |= _interval_measures(
+                normal, errors, level, with_widths=bool(np.isinf(half).any())
+            )
     columns = ["estimate", "mcse", "low", "high", "n"]
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="measure"), columns)
-    sizes = table.index.isin(["empirical_se", "mse", "model_se", "mean_width"])
-    table.loc[sizes, "low"] = table.loc[sizes, "low"].clip(lower=0)
     return table.assign(missing=len(values) - table["n"])
 
 
@@ -110,16 +110,19 @@ def unbounded(low: ArrayLike, high: ArrayLike) -> Any:
     return np.isinf(low) | np.isinf(high)
 
 
+def widths(low: Any, high: Any) -> Floats:
+    """Each interval's width: infinite unless both of its limits are finite."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(low) & np.isfinite(high), high - low, np.inf)
+
+
 def covers(low: Any, high: Any, truth: Any) -> Any:
     """Whether each interval is bounded and holds the truth."""
     return (low <= truth) & (truth <= high) & ~unbounded(low, high)
 
 
 def _replicates(name: str, values: ArrayLike) -> Floats:
-    try:
-        array = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers: {error}") from None
+    array = float_array(name, values)
     if array.ndim != 1 or not array.size:
         raise InputError(f"{name} must hold one number per replicate, not shape {array.shape}.")
     return array
@@ -159,13 +162,13 @@ def _reported_measures(
     known = ~np.isnan(reported)
     used = int(known.sum())
     return {
-        "model_se": _row(_model_se(reported[known]), used, level),
+        "model_se": _row(mean(reported[known] ** 2).root(), used, level),
         "model_se_error": _row(_model_se_error(errors, reported, jackknife), used, level),
     }
 
 
 def _interval_measures(
-    limits: Floats, errors: Floats, level: float, *, widths: bool
+    limits: Floats, errors: Floats, level: float, *, with_widths: bool
 ) -> dict[str, Row]:
     """`limits` is (2, n), measured from the truth as `errors` are."""
     low, high = limits[:, ~np.isnan(limits).any(axis=0)]
@@ -173,13 +176,13 @@ def _interval_measures(
         "coverage": _share(covers(low, high, 0.0), level),
         "bias_eliminated_coverage": _share(covers(low, high, mean(errors).estimate), level),
     }
-    if not widths:
+    if not with_widths:
         return rows
-    lengths = np.where(unbounded(low, high), np.inf, high - low)
+    lengths = widths(low, high)
     return rows | {
         "unbounded": _share(unbounded(low, high), level),
         "coverage_with_unbounded": _share((low <= 0) & (high >= 0), level),
-        "mean_width": _row(mean(lengths), len(lengths), level),
+        "mean_width": _row(mean(lengths).within(0), len(lengths), level),
         "median_width": _median(lengths, level),
     }
 
@@ -213,15 +216,9 @@ def _empirical_se(errors: Floats, jackknife: bool) -> Estimate:
     return Estimate(spread, spread / math.sqrt(2 * (count - 1)), count - 1)
 
 
-def _model_se(reported: Floats) -> Estimate:
-    variance = mean(reported**2)
-    root = np.sqrt(variance.estimate)
-    return Estimate(root, variance.mcse / (2 * root) if root else variance.mcse, variance.dof)
-
-
 def _model_se_error(errors: Floats, reported: Floats, jackknife: bool) -> Estimate:
     known = ~np.isnan(reported)
-    model, empirical = _model_se(reported[known]), _empirical_se(errors, jackknife=False)
+    model, empirical = mean(reported[known] ** 2).root(), _empirical_se(errors, jackknife=False)
     percent = 100 * model.estimate / empirical.estimate
     if jackknife:
         squares = np.where(known, reported**2, 0.0)

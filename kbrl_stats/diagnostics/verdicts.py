@@ -138,12 +138,12 @@ def weigh(tests: Sequence[Sequence[Check]], *, alpha: float = 0.05) -> list[Evid
     ]
 
 
-def decide(checks: Sequence[Check], *, alpha: float = 0.05) -> list[Status]:
+def decide(checks: Sequence[Check]) -> list[Status]:
     """Whether each of some checks holds, by Holm's procedure over them all.
 
     This is the one meaning of "decisive" in a remark or a table, outside the formal verdicts.
     """
-    return [evidence.checks[0].status for evidence in weigh([[c] for c in checks], alpha=alpha)]
+    return [evidence.checks[0].status for evidence in weigh([[c] for c in checks])]
 
 
 def _holm(p_values: Floats, alpha: float) -> tuple[Floats, Floats]:

@@ -14,12 +14,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kbrl_stats.arguments import choice, count, finite_array, number, points
+from kbrl_stats.arguments import Checked, Number, choice, count, finite_array, number, points
 from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.canonical import canonical
@@ -27,19 +27,19 @@ from kbrl_stats.estimators.core.criteria import Criterion, StateFunction, make_c
 from kbrl_stats.estimators.core.layout import Bounds, Cube, arrange, checked_bounds
 from kbrl_stats.estimators.core.scale import cube_around
 from kbrl_stats.estimators.finite_model import FiniteModelFit
-from kbrl_stats.estimators.representatives import k_means, spacing_bandwidth
 from kbrl_stats.memory import refuse_if_too_large
 from kbrl_stats.smoothing.kernels import ROUNDING, Kernel, KernelLike, as_kernel
 from kbrl_stats.smoothing.rows import Rows, empty_rows, weight_rows
 from kbrl_stats.transitions import Transitions, check_same_kind, checked_sample
 
 MOST_REPRESENTATIVES = 5000
+_POINTS_PER_CENTRE = 100
 _BLOCK = 2**18  # weights held at a time
 _CUTOFF = 60.0  # weights below e^−60 of a row's largest are dropped
 
 
 @dataclass(frozen=True, eq=False)
-class KBSF:
+class KBSF(Checked):
     """KBRL summarised on representative states, for online use at a fixed cost.
 
     Parameters
@@ -73,18 +73,17 @@ class KBSF:
     representatives: int | ArrayLike = 100
     representative_bandwidth: ArrayLike | Literal["auto"] = "auto"
     bounds: Bounds | None = None
-    tol: float | None = None
+    tol: Annotated[float | None, Number(above=0)] = None
     horizon: int | None = None
     terminal_reward: StateFunction | None = None
     criterion: Literal["discounted", "average"] = "discounted"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.objective()
         as_kernel(self.kernel)
         if self.bounds is not None:
             checked_bounds(self.bounds)
-        if self.tol is not None:
-            number("tol", self.tol, above=0)
         _fixed("bandwidth", self.bandwidth)
         _fixed("representative_bandwidth", self.representative_bandwidth)
         given = finite_array("representatives", self.representatives)
@@ -129,6 +128,41 @@ def _resolved(name: str, bandwidth: Any, centres: Floats, kernel: Kernel) -> Flo
     if fixed is not None and len(fixed) not in (1, dim):
         raise InputError(f"{name} must be one number, or one for each of the {dim} coordinates.")
     return np.full(dim, spacing_bandwidth(centres, kernel) if fixed is None else fixed)
+
+
+def k_means(states: Floats, most: int) -> Floats:
+    """Up to `most` cluster centres. No random numbers are used, and row order does not matter."""
+    from scipy.cluster.vq import kmeans
+
+    ordered = states[np.lexsort(states.T)]
+    thinned = ordered[:: max(1, len(states) // (_POINTS_PER_CENTRE * most))]
+    start = _far_apart(thinned, most)
+    # SciPy reads a start that holds one number as a count.
+    return kmeans(thinned, start)[0] if len(start) > 1 else thinned.mean(axis=0, keepdims=True)
+
+
+def _far_apart(states: Floats, most: int) -> Floats:
+    """Distinct points, each the farthest from those before it."""
+    chosen, distances = list[Floats](), np.full(len(states), np.inf)
+    while len(chosen) < most and distances.max() > 0:
+        chosen.append(states[distances.argmax()])
+        offsets = states - chosen[-1]
+        np.minimum(distances, np.einsum("nd,nd->n", offsets, offsets), out=distances)
+    return np.array(chosen)
+
+
+def spacing_bandwidth(centres: Floats, kernel: Kernel) -> float:
+    """The b at which the kernel has halved midway between typical neighbouring centres."""
+    from scipy.spatial import cKDTree
+
+    distinct = np.unique(centres, axis=0)
+    if len(distinct) == 1:
+        return 1.0
+    spacing = np.median(cKDTree(distinct).query(distinct, 2)[0][:, 1])
+    z = np.r_[0, np.geomspace(1e-3, 1e3, 1201)]
+    heights = kernel(z)
+    halved = z[heights >= heights.max() / 2].max()
+    return float(spacing / 2 / max(halved, z[1]))
 
 
 class Summary(NamedTuple):

@@ -8,12 +8,12 @@ dimension. Its constant grows with the variance of the density.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kbrl_stats.arguments import count, finite_array, number, points
+from kbrl_stats.arguments import Checked, Instance, Number, count, finite_array, points
 from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.criteria import AverageReward, make_criterion
@@ -27,7 +27,7 @@ _BLOCK = 2**18  # densities computed at a time
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class RustOperator:
+class RustOperator(Checked):
     """Rust's operator: value iteration on random states, with the density and reward known.
 
     Parameters
@@ -48,19 +48,15 @@ class RustOperator:
     True
     """
 
-    problem: Problem
+    problem: Annotated[Problem, Instance(Problem, "a Problem")]
     nodes: int | None = None
-    tol: float | None = None
+    tol: Annotated[float | None, Number(above=0)] = None
 
     def __post_init__(self) -> None:
-        problem = self.problem
-        if not isinstance(problem, Problem):
-            raise InputError(f"problem must be a Problem, not {type(problem).__name__}.")
-        centre = problem.evaluation_points(1)
-        problem.density(centre, 0, centre)
-        problem.mean_reward(centre)
-        if self.tol is not None:
-            number("tol", self.tol, above=0)
+        super().__post_init__()
+        centre = self.problem.evaluation_points(1)
+        self.problem.density(centre, 0, centre)  # these raise if the problem does not know them
+        self.problem.mean_reward(centre)
         if self.nodes is not None:
             self._checked(self.nodes)
 

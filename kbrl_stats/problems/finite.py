@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kbrl_stats.arguments import finite_array, number, points
+from kbrl_stats.arguments import finite_array, float_array, number, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
 from kbrl_stats.problems.base import CriterionName, NonNegative, Problem
-from kbrl_stats.problems.finite_solver import Optimum, TabularMDP, stored, worst_row
+from kbrl_stats.problems.finite_solver import Optimum, TabularMDP, arrays_of, worst_row
 from kbrl_stats.problems.model import Model, chosen
 from kbrl_stats.problems.process import Policy, Step
 from kbrl_stats.problems.truth import Truth
@@ -194,10 +194,7 @@ def _as_matrix(transitions: Any, size: int, actions: int) -> Any:
     if hasattr(transitions, "tocsr"):
         matrix = transitions.tocsr().astype(np.float64, copy=False)
     else:
-        try:
-            matrix = np.ascontiguousarray(transitions, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"transitions must be an array of numbers: {error}") from None
+        matrix = np.ascontiguousarray(float_array("transitions", transitions))
     if matrix.shape not in ((size, actions, size), (size * actions, size)):
         raise InputError(
             f"For rewards of {size} states and {actions} actions, transitions must have shape "
@@ -208,7 +205,7 @@ def _as_matrix(transitions: Any, size: int, actions: int) -> Any:
 
 def _stochastic(matrix: Any, actions: int) -> Any:
     """The matrix, with rows that were rounded to single precision made to sum to one."""
-    entries, _, starts = stored(matrix)
+    entries, _, starts = arrays_of(matrix)
     row, deviation = worst_row(entries, starts, matrix.shape[0])
     if deviation > 1e-6:
         fault = "hold a negative or missing entry"

@@ -22,7 +22,7 @@ _LARGEST_DENSE = 100  # states; below this, sparse storage costs more than it sa
 _NO_INDEX = np.empty(0, dtype=np.int32)
 
 #: A matrix's entries, columns and row starts; a dense one has only the first.
-Stored = tuple[Floats, Ints, Ints]
+Arrays = tuple[Floats, Ints, Ints]
 
 
 class Optimum(NamedTuple):
@@ -70,7 +70,7 @@ class TabularMDP:
 
     def optimum(self) -> Optimum:
         values, policy, error, done = _modified_policy_iteration(
-            stored(self.matrix), self.rewards, self.discount, self._sweeps_worth_trying()
+            arrays_of(self.matrix), self.rewards, self.discount, self._sweeps_worth_trying()
         )
         return Optimum(values, policy, error) if done else self._policy_iteration(policy)
 
@@ -134,7 +134,7 @@ def _solve_sparse(matrix: Any, source: Floats, width: int) -> Floats:
     return solve_banded((width, width), band, source, overwrite_ab=True, check_finite=False)
 
 
-def stored(matrix: Any) -> Stored:
+def arrays_of(matrix: Any) -> Arrays:
     if isinstance(matrix, np.ndarray):
         return matrix.ravel(), _NO_INDEX, _NO_INDEX
     return matrix.data, matrix.indices, matrix.indptr
@@ -173,7 +173,7 @@ def _bandwidth(columns: Ints, starts: Ints, actions: int) -> tuple[int, float]:
 
 @compiled
 def _modified_policy_iteration(
-    matrix: Stored, rewards: Floats, discount: float, budget: int
+    matrix: Arrays, rewards: Floats, discount: float, budget: int
 ) -> tuple[Floats, Ints, float, bool]:
     size, actions = rewards.shape
     horizon = discount / (1 - discount)
@@ -204,7 +204,7 @@ def _modified_policy_iteration(
 
 @compiled_helper
 def _improve(
-    matrix: Stored,
+    matrix: Arrays,
     rewards: Floats,
     discount: float,
     values: Floats,
@@ -237,7 +237,7 @@ def _improve(
 
 @compiled
 def _evaluate(
-    matrix: Stored,
+    matrix: Arrays,
     rewards: Floats,
     discount: float,
     policy: Ints,
@@ -262,7 +262,7 @@ def _evaluate(
 
 @compiled_helper
 def _sweep(
-    matrix: Stored, rows: Ints, paid: Floats, discount: float, values: Floats, updated: Floats
+    matrix: Arrays, rows: Ints, paid: Floats, discount: float, values: Floats, updated: Floats
 ) -> None:
     if len(matrix[2]):  # two loops, so that each is compiled for one kind of storage
         for state in range(len(rows)):
@@ -273,7 +273,7 @@ def _sweep(
 
 
 @compiled
-def _packed(matrix: Stored, rows: Ints) -> Stored:
+def _packed(matrix: Arrays, rows: Ints) -> Arrays:
     """Some rows of a sparse matrix, side by side: short rows that lie apart are slow to fetch."""
     entries, columns, starts = matrix
     ends = np.zeros(len(rows) + 1, starts.dtype)
@@ -288,7 +288,7 @@ def _packed(matrix: Stored, rows: Ints) -> Stored:
 
 
 @inlined
-def _expectation(matrix: Stored, row: int, values: Floats) -> float:
+def _expectation(matrix: Arrays, row: int, values: Floats) -> float:
     (entries, columns, starts), total = matrix, 0.0
     if len(starts):
         for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from kbrl_stats.arguments import float_array
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.problems.model import CubeFunction, Model
@@ -60,10 +61,7 @@ def checked_limits(bounds: Any, dim: int | None) -> Box:
     """Two corners of `dim` coordinates, or of as many as `bounds` implies. Some may be infinite."""
     if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
         raise InputError(f"bounds must be a pair (lower, upper), not {bounds!r}.")
-    try:
-        low, high = (np.asarray(corner, np.float64).ravel() for corner in bounds)
-    except (TypeError, ValueError):
-        raise InputError(f"bounds must hold numbers, not {bounds!r}.") from None
+    low, high = (float_array("bounds", corner).ravel() for corner in bounds)
     size = max(len(low), len(high)) if dim is None else dim
     if not {len(low), len(high)} <= {1, size} or not (low < high).all():
         raise InputError(

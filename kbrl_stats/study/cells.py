@@ -12,6 +12,7 @@ import numpy as np
 from kbrl_stats.arguments import choice, count
 from kbrl_stats.errors import InputError, unknown
 from kbrl_stats.estimators.user_fit import offered
+from kbrl_stats.experiments import KINDS
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell, Episodes
 from kbrl_stats.problems.base import TASK, Problem, task
@@ -184,11 +185,10 @@ class Builder:
                 )
             built.check_names()
             if built.averaged and not self.experiment.average_reward:
+                able = ", ".join(name for name, kind in KINDS.items() if kind.average_reward)
                 raise InputError(
-                    'This kind of study does not take criterion = "average". The kinds '
-                    "bias-variance, dimension, comparison, coverage, bandwidth-choice, "
-                    "policy-value and average-reward do, and so does your own if it sets "
-                    "average_reward = True."
+                    f'This kind of study does not take criterion = "average". The kinds {able} '
+                    "do, and so does your own if it sets average_reward = True."
                 )
             # A function may return an object that has cached the solutions of older code.
             self._problems[key] = built if isinstance(component.source, type) else copy.copy(built)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import pandas as pd
 
-from kbrl_stats.arguments import Checked, Choice, Flag, choice, number
+from kbrl_stats.arguments import Checked, Choice, Flag, Instance, Text, choice, number
 from kbrl_stats.errors import InputError, unknown
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
@@ -27,15 +27,15 @@ _ID = re.compile(r"\w[\w.-]{0,79}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Keys(Checked):
+class _Stated(Checked):
     """The keys of one [[claim]]."""
 
     id: str
     type: Annotated[str, Choice(TYPES)]
-    measure: str
+    measure: Text
     within: Any = None
-    statement: str = ""
-    where: Any = None
+    statement: Text = ""
+    where: Annotated[Any, Instance(Mapping, "a table, as in {samples = 400}")] = None
     against: Any = None
     standard: Annotated[bool, Flag()] = False
 
@@ -93,25 +93,20 @@ def _require_outputs(conjecture: Conjecture, outputs: Collection[str], cell: Cel
             raise InputError(f"The claim {conjecture.id!r}: {error}")
 
 
-def _keys(table: Mapping[str, Any]) -> _Keys:
+def _keys(table: Mapping[str, Any]) -> _Stated:
     for key in table:
-        choice("key", key, _Keys.__dataclass_fields__)
+        choice("key", key, _Stated.__dataclass_fields__)
     for key in ("type", "measure"):
         if key not in table:
             raise InputError(f"It needs a {key}.")
-    for key in ("measure", "statement"):
-        if not isinstance(table.get(key, ""), str):
-            raise InputError(f"{key} must be text, not {table[key]!r}.")
-    keys = _Keys(**table)
+    keys = _Stated(**table)
     for key, owner in (("against", "mean"), ("standard", "normal")):
         if key in table and keys.type != owner:
             raise InputError(f"{key} belongs to the type {owner!r}, not {keys.type!r}.")
-    if not isinstance(keys.where or {}, Mapping):
-        raise InputError(f"where must be a table, as in {{samples = 400}}, not {keys.where!r}.")
     return keys
 
 
-def _conjecture(keys: _Keys, cells: Sequence[Cell], folder: Path) -> Conjecture:
+def _conjecture(keys: _Stated, cells: Sequence[Cell], folder: Path) -> Conjecture:
     where = flat(keys.where or {})
     labels = pd.DataFrame([cell.labels for cell in cells], dtype=object)
     on_axes = {axis: value for axis, value in where.items() if axis in labels}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kbrl_stats.arguments import choice, count, finite_array, number
+from kbrl_stats.arguments import Flag, choice, count, finite_array, number
 from kbrl_stats.errors import InputError, unknown
 from kbrl_stats.experiments.cell import Episodes, Schedule
 from kbrl_stats.study.components import frozen
@@ -91,14 +91,11 @@ def matching(table: pd.DataFrame, where: Mapping[str, Any], what: str) -> pd.Dat
 
 def _schedule(table: Mapping[str, Any]) -> Schedule:
     for key in table:
-        if key not in ("constant", "exponent", "log"):
-            raise unknown("key of a bandwidth schedule:", key, ("constant", "exponent", "log"))
-    if not isinstance(table.get("log", False), bool):
-        raise InputError(f"A schedule's log must be true or false, not {table['log']!r}.")
+        choice("key of a bandwidth schedule:", key, ("constant", "exponent", "log"))
     return Schedule(
         number("A schedule's constant", table.get("constant", 1), above=0),
         number("A schedule's exponent e, in c·m^(−e),", table.get("exponent", 0), at_least=0),
-        table.get("log", False),
+        Flag()("A schedule's log", table.get("log", False)),
     )
 
 

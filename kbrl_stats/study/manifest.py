@@ -147,7 +147,7 @@ class Manifest(BaseManifest):
                 seed=spec.seed,
                 replicates=replicates,
                 precision=plain(fields_of(spec.precision)) or None,
-                tolerated_failures=float(spec.tolerated_failures),
+                tolerated_failures=spec.tolerated_failures,
                 time_limit=spec.time_limit,
                 problem=[one.table() for one in problems],
                 estimator=[one.table() for one in estimators],

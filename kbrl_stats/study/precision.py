@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
-from kbrl_stats.arguments import Checked, Count, Number, choice, count
+from kbrl_stats.arguments import Checked, Count, Keys, Number, choice, count
 from kbrl_stats.errors import InputError
 from kbrl_stats.study.grid import MOST_REPLICATES, flat, matching
 
@@ -26,15 +26,13 @@ class Precision(Checked):
     """The largest `mcse` allowed in the rows of the summary that match `where`."""
 
     mcse: Annotated[float, Number(above=0)]
-    where: Mapping[str, Any] = field(default_factory=dict)
+    where: Keys = field(default_factory=dict)
     pilot: Annotated[int, Count(at_least=10, at_most=MOST_REPLICATES)] = 100
     max_replicates: Annotated[int, Count(at_most=MOST_REPLICATES)] = 10**6
 
     def __post_init__(self) -> None:
         super().__post_init__()
         count("precision.max_replicates", self.max_replicates, at_least=self.pilot)
-        if not isinstance(self.where, Mapping):
-            raise InputError('precision.where must be a table, such as {measure = "bias"}.')
         vars(self)["where"] = flat(self.where)
 
     @classmethod

@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 import kbrl_stats
-from kbrl_stats.arguments import count, number
+from kbrl_stats.arguments import Checked, Constraint, Count, Keys, Number, Text
 from kbrl_stats.errors import InputError, unknown
 from kbrl_stats.runner.origins import PACKAGE
 from kbrl_stats.study.grid import MOST_REPLICATES
@@ -28,53 +28,37 @@ BUILT_IN = PACKAGE / "studies" if (PACKAGE / "studies").is_dir() else PACKAGE.pa
 _LARGEST = 10e6  # bytes
 
 
+def _tables(name: str, tables: Any, heading: str) -> Any:
+    if not (isinstance(tables, list | tuple) and all(isinstance(one, Mapping) for one in tables)):
+        raise InputError(f"{name} must be a list of tables: write [[{heading}]] before each.")
+    return tables
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Spec:
+class Spec(Checked):
     """The keys of a study, which `Study` describes. Nothing is imported or built yet."""
 
     kind: Any
-    seed: int = 0
-    replicates: int | None = None
-    precision: Any = None
+    seed: Annotated[int, Count(at_least=0)] = 0
+    replicates: Annotated[int | None, Count(at_most=MOST_REPLICATES)] = None
+    precision: Annotated[Any, Constraint(lambda _, given: Precision.of(given))] = None
     problem: Any = None
     estimator: Any = None
-    grid: Mapping[str, Any] = field(default_factory=dict)
-    cases: Sequence[Mapping[str, Any]] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    claims: Sequence[Mapping[str, Any]] = ()
-    search: Mapping[str, Any] = field(default_factory=dict)
-    title: str = ""
-    tolerated_failures: float = 0.0
-    time_limit: float | None = None
-    file: Path | None = None
+    grid: Keys = field(default_factory=dict)
+    cases: Annotated[Sequence[Mapping[str, Any]], Constraint(_tables, heading="cases")] = ()
+    settings: Keys = field(default_factory=dict)
+    claims: Annotated[Sequence[Mapping[str, Any]], Constraint(_tables, heading="claim")] = ()
+    search: Keys = field(default_factory=dict)
+    title: Text = ""
+    tolerated_failures: Annotated[float, Number(at_least=0, below=1)] = 0.0
+    time_limit: Annotated[float | None, Number(above=0)] = None
+    file: Annotated[Path | None, Constraint(lambda _, file: Path(file).resolve())] = None
     full: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("grid", "settings", "search"):
-            if not isinstance(getattr(self, name), Mapping):
-                raise InputError(f"{name} must be a table, not {getattr(self, name)!r}.")
-        for name, heading in (("cases", "cases"), ("claims", "claim")):
-            tables = getattr(self, name)
-            if not (
-                isinstance(tables, list | tuple) and all(isinstance(t, Mapping) for t in tables)
-            ):
-                raise InputError(
-                    f"{name} must be a list of tables: write [[{heading}]] before each."
-                )
-        if not isinstance(self.title, str):
-            raise InputError(f"title must be text, not {self.title!r}.")
-        clean: dict[str, Any] = {"seed": count("seed", self.seed, at_least=0)}
-        clean["file"] = None if self.file is None else Path(self.file).resolve()
+        super().__post_init__()
         if (self.replicates is None) == (self.precision is None):
             raise InputError("A study needs either replicates or a precision, and not both.")
-        if self.precision is None:
-            clean["replicates"] = count("replicates", self.replicates, at_most=MOST_REPLICATES)
-        else:
-            clean["precision"] = Precision.of(self.precision)
-        number("tolerated_failures", self.tolerated_failures, at_least=0, below=1)
-        if self.time_limit is not None:
-            clean["time_limit"] = number("time_limit", self.time_limit, above=0)
-        vars(self).update(clean)
 
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str], *, full: bool = False, **changes: Any) -> Self:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from kbrl_stats.arguments import choice, count
+from kbrl_stats.arguments import Checked, Count, choice
 from kbrl_stats.errors import InputError
 from kbrl_stats.experiments import KINDS
 from kbrl_stats.experiments.munos_szepesvari import claims as munos_szepesvari
@@ -42,19 +42,18 @@ _ON_A_PROBLEM = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Checked):
     """The options of `kbrl-stats validate`. `problem` is a built-in name or "file.py:name"."""
 
     problem: str | None = None
-    seed: int | None = None
+    seed: Annotated[int | None, Count(at_least=0)] = None
     only: Sequence[str] = ()
     full: bool = False
     jobs: int | None = None
     markdown: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.seed is not None:
-            count("seed", self.seed, at_least=0)
+        super().__post_init__()
         if self.problem is not None and self.full:
             raise InputError("--full is for the built-in studies. A problem's pilot sizes its own.")
 

@@ -44,11 +44,9 @@ def test_a_proportion_of_none_still_has_an_error():
         mc.proportion([0.5, 1.0])
 
 
-def test_the_jackknife_of_a_mean_is_its_standard_error_however_rows_are_duplicated():
+def test_the_jackknife_of_a_mean_is_its_standard_error():
     x = np.random.default_rng(2).normal(size=40)
     assert mc.jackknife(np.mean, x).mcse == pytest.approx(stats.sem(x))
-    repeated = mc.jackknife(np.mean, np.tile(x, 5), replicate=np.tile(np.arange(40), 5))
-    assert repeated.mcse == pytest.approx(stats.sem(x))
 
 
 def test_the_grouped_jackknife_finds_the_error_of_a_variance():

@@ -21,6 +21,10 @@ def finding(*checks, claim="claim", controls=(GOOD_CONTROL,), doubts=()):
     return Finding(Claim(claim, "Title", "Source", "Statement"), checks, controls, doubts=doubts)
 
 
+def share(hits, trials):
+    return proportion(np.arange(trials) < hits)
+
+
 def near(estimate, se=0.1, **options):
     return Check("x", estimate, se, -1, 1, **options)
 
@@ -42,11 +46,11 @@ def near(estimate, se=0.1, **options):
         (near(1 + 1e-12, se=None), "contradicted"),
         (near(math.inf, se=None), "contradicted"),
         (near(math.nan, se=None), "inconclusive"),
-        (proportion(0, 20).check("p", high=0.05), "inconclusive"),
-        (proportion(0, 100).check("p", high=0.05), "supported"),
-        (proportion(100, 100).check("p", low=0.9, high=1), "supported"),
-        (proportion(0, 100).check("p", high=0), "inconclusive"),
-        (proportion(1, 100).check("p", high=0), "contradicted"),
+        (share(0, 20).check("p", high=0.05), "inconclusive"),
+        (share(0, 100).check("p", high=0.05), "supported"),
+        (share(100, 100).check("p", low=0.9, high=1), "supported"),
+        (share(0, 100).check("p", high=0), "inconclusive"),
+        (share(1, 100).check("p", high=0), "contradicted"),
     ],
 )
 def test_one_check(check, verdict):
@@ -54,7 +58,7 @@ def test_one_check(check, verdict):
 
 
 def test_a_proportion_has_the_exact_binomial_interval():
-    (evidence,) = weigh([[proportion(7, 40).check("p", high=0.5)]])
+    (evidence,) = weigh([[share(7, 40).check("p", high=0.5)]])
     assert evidence.checks[0].interval == pytest.approx(stats.binomtest(7, 40).proportion_ci())
 
 
@@ -132,9 +136,7 @@ checks = st.one_of(
         dof=st.integers(2, 99),
         slack=st.floats(0, 0.1),
     ),
-    st.integers(0, 60).map(
-        lambda hits: proportion(hits, 60).check("p", low=0.2, high=0.8, slack=0.01)
-    ),
+    st.integers(0, 60).map(lambda hits: share(hits, 60).check("p", low=0.2, high=0.8, slack=0.01)),
     st.builds(near, st.floats(-1.2, 1.2), st.none()),
 )
 

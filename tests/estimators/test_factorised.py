@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from kbrl_stats.errors import InputError
-from kbrl_stats.estimators.factorised import KBSF
+from kbrl_stats.estimators.factorised import KBSF, k_means
 from kbrl_stats.estimators.kbrl import KBRL
-from kbrl_stats.estimators.representatives import k_means
 from kbrl_stats.problems.manufactured import Manufactured
 from kbrl_stats.transitions import Transitions
 

@@ -29,6 +29,11 @@ class Backups(ABC):
     successors: Floats
     rewards: Floats
 
+    @property
+    def shares(self) -> Floats:
+        """The weights of all the points together, in which each function counts by its number."""
+        return np.concatenate([own * len(own) for own in self.weights])
+
     @abstractmethod
     def targets(self, values: Floats) -> Sequence[Floats]:
         """What each function should equal at its points, given V at the successors."""
@@ -77,11 +82,11 @@ class SimulatedBackups(StateBackups):
     ) -> None:
         self.points, self.weights, self.successors = [points], [weights], successors
         self.rewards = rewards.mean(axis=1)
-        self._shares = continuing / rewards.shape[1]
+        self._carried = continuing / rewards.shape[1]
 
     def action_values(self, values: Floats) -> Floats:
-        spread = values.reshape(self._shares.shape)
-        return self.rewards + np.einsum("adn,adn->an", self._shares, spread)
+        spread = values.reshape(self._carried.shape)
+        return self.rewards + np.einsum("adn,adn->an", self._carried, spread)
 
 
 class LoggedBackups(Backups):

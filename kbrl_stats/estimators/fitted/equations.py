@@ -5,16 +5,13 @@ V, and there is a row for each state; with samples f is Q, and there is a row fo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.estimators.fitted.backups import Backups, LoggedBackups, ModelBackups
+from kbrl_stats.estimators.fitted.backups import LoggedBackups, ModelBackups
 from kbrl_stats.estimators.fitted.classes import FunctionClass, Linear, refuse_if_too_many
-from kbrl_stats.estimators.fitted.result import Iterate, model_lookahead, pooled
+from kbrl_stats.estimators.fitted.result import Iterate
 
 
 class Equations(ABC):
@@ -73,7 +70,7 @@ class SampledEquations(Equations):
         from scipy.linalg import block_diag
 
         self.backups = backups
-        shares = pooled(backups.weights, backups.weights)[1]
+        shares = backups.shares
         self.weights = shares / shares.sum()
         self._next = functions.features(backups.successors)
         refuse_if_too_many(3 * len(shares), len(backups.points) * self._next.shape[1], "The system")
@@ -109,19 +106,3 @@ def orthonormal(features: Floats, weights: Floats) -> Floats:
 def shortest_solution(matrix: Floats, targets: Floats) -> Floats:
     """By least squares, so that a singular system still has an answer."""
     return np.asarray(np.linalg.lstsq(matrix, targets)[0], dtype=np.float64)
-
-
-def lookahead_for(
-    backups: Backups, functions: FunctionClass, last: Iterate
-) -> Callable[[], Callable[[Floats], Floats]] | None:
-    """What `FittedResult` needs to get Q from V; None where the iterates are Q already."""
-    if not isinstance(backups, ModelBackups):
-        return None
-    return partial(model_lookahead, backups.model, functions, last)
-
-
-def each(
-    error: Callable[[int], Floats], weights: Floats, steps: Sequence[Any]
-) -> Iterator[tuple[Floats, Floats]]:
-    """Each step's errors with their probabilities, as `FittedResult` reads them."""
-    return ((error(step), weights) for step in range(len(steps)))

@@ -17,13 +17,13 @@ from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.fitted.backups import LoggedBackups, ModelBackups
 from kbrl_stats.estimators.fitted.classes import FunctionClass
-from kbrl_stats.estimators.fitted.equations import each, equations_for, lookahead_for
+from kbrl_stats.estimators.fitted.equations import equations_for
 from kbrl_stats.estimators.fitted.result import (
     FittedResult,
     Iterate,
     Status,
+    exact_lookahead,
     plausible_size,
-    pooled,
 )
 from kbrl_stats.estimators.fitted.settings import Fitted
 from kbrl_stats.problems.model import chosen
@@ -65,10 +65,8 @@ class FittedPolicyIteration(Fitted):
     --------
     From a policy that never replaces a machine (action 0), it learns to replace a worn one.
 
-    >>> import numpy as np
-    >>> from kbrl_stats.problems.replacement import Replacement
-    >>> data = Replacement().sample(2000, np.random.default_rng(1))
-    >>> fit = FittedPolicyIteration(discount=0.6, degree=6).fit(data)
+    >>> data = ks.Replacement().sample(2000, np.random.default_rng(1))
+    >>> fit = ks.FittedPolicyIteration(discount=0.6, degree=6).fit(data)
     >>> fit.status, fit.policy([2.0, 8.0]).tolist()
     ('converged', [0, 1])
     """
@@ -103,13 +101,18 @@ class FittedPolicyIteration(Fitted):
         if self.source == "model":
             steps = _ModelSteps(self, self.modelled(), functions)
         else:
-            kind = _ProjectedSteps if self.method == "lstd" else _RolloutSteps
-            steps = kind(self, self.logged(data, rng), functions, int(rng.integers(2**63)))
+            backups, seed = self.logged(data, rng), int(rng.integers(2**63))
+            if self.method == "lstd":
+                steps = _ProjectedSteps(backups, functions)
+            else:
+                steps = _RolloutSteps(self, backups, functions, seed)
         status, evaluations, changes = self._iterate(steps)
         history = [iterate for iterate, _ in evaluations]
-        residuals = partial(each, lambda k: evaluations[k][1](), steps.weights, history)
-        lookahead = lookahead_for(steps.backups, functions, history[-1])
-        return FittedResult(labels, status, changes, cube, functions, history, residuals, lookahead)
+        return FittedResult(
+            *(labels, status, changes, cube, functions, history),
+            lambda: ((errors(), steps.backups.shares) for _, errors in evaluations),
+            exact_lookahead(steps.backups, functions, history[-1]),
+        )
 
     def _iterate(self, steps: "_Steps") -> tuple[Status, list["_Evaluation"], Floats]:
         policy = np.full(len(steps.backups.successors), self.first_action)
@@ -140,7 +143,6 @@ class _Steps(ABC):
 
     def __init__(self, backups: ModelBackups | LoggedBackups, functions: FunctionClass) -> None:
         self.backups, self.functions = backups, functions
-        self.weights = pooled(backups.weights, backups.weights)[1]
         self.read = functions.reader(backups.points, backups.successors)
 
     @abstractmethod
@@ -182,9 +184,7 @@ class _ModelSteps(_Steps):
 class _ProjectedSteps(_Steps):
     """LSTD for Q on samples, which makes the whole least-squares policy iteration."""
 
-    def __init__(
-        self, _: Fitted, backups: LoggedBackups, functions: FunctionClass, seed: int
-    ) -> None:
+    def __init__(self, backups: LoggedBackups, functions: FunctionClass) -> None:
         super().__init__(backups, functions)
         self._equations = equations_for(backups, functions)
 

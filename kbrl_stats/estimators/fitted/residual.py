@@ -13,7 +13,6 @@ variance of the backup, which pulls f towards a constant. Two remedies remove th
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -27,14 +26,12 @@ from kbrl_stats.estimators.fitted.backups import LoggedBackups
 from kbrl_stats.estimators.fitted.classes import Linear
 from kbrl_stats.estimators.fitted.equations import (
     Equations,
-    each,
     equations_for,
-    lookahead_for,
     orthonormal,
     shortest_solution,
 )
 from kbrl_stats.estimators.fitted.regression import LpRegression
-from kbrl_stats.estimators.fitted.result import FittedResult, Status
+from kbrl_stats.estimators.fitted.result import FittedResult, Status, exact_lookahead
 from kbrl_stats.estimators.fitted.settings import Fitted, users_features
 from kbrl_stats.theory.norms import lp_norm
 from kbrl_stats.transitions import Transitions
@@ -71,9 +68,9 @@ class ResidualMinimisation(Fitted):
     --------
     With a model the residual is exact, so its size shows how well a class suits the problem.
 
-    >>> from kbrl_stats.problems.replacement import Replacement
+    >>> problem = ks.Replacement()
     >>> for degree in (1, 8):
-    ...     fit = ResidualMinimisation(problem=Replacement(), source="model", degree=degree).fit()
+    ...     fit = ks.ResidualMinimisation(problem=problem, source="model", degree=degree).fit()
     ...     print(degree, fit.status, f"{fit.errors(2)[-1]:.1f}")
     1 converged 4.1
     8 converged 0.2
@@ -109,10 +106,11 @@ class ResidualMinimisation(Fitted):
         read = functions.reader(backups.points, backups.successors)
         values = [0, *(read(iterate.parameters).max(axis=0) for iterate in history)]
         changes = np.array([np.abs(new - old).max(initial=0) for old, new in pairwise(values)])
-        residuals = partial(each, lambda k: equations.residual(steps[k]), equations.weights, steps)
-        lookahead = lookahead_for(backups, functions, history[-1])
-        labels = self.labels(data)
-        return FittedResult(labels, status, changes, cube, functions, history, residuals, lookahead)
+        return FittedResult(
+            *(self.labels(data), status, changes, cube, functions, history),
+            lambda: ((equations.residual(step), equations.weights) for step in steps),
+            exact_lookahead(backups, functions, history[-1]),
+        )
 
     def _descend(
         self, equations: Equations, objective: "_Objective"

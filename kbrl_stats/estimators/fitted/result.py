@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -15,14 +15,16 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.fit import Fit
 from kbrl_stats.estimators.core.layout import Cube
+from kbrl_stats.estimators.fitted.backups import Backups, ModelBackups
 from kbrl_stats.estimators.fitted.classes import FunctionClass
-from kbrl_stats.problems.model import Model
 from kbrl_stats.theory.norms import exponent, lp_norm
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Status = Literal["converged", "diverged", "stopped"]
+#: Builds Q, from points of the cube to (n, M), where the iterates are functions V.
+Lookahead = Callable[[], Callable[[Floats], Floats]]
 
 _BLOCK = 8192  # queries read at once, which bounds the memory of their features
 
@@ -58,9 +60,8 @@ class FittedResult(Fit):
     functions: FunctionClass
     history: Sequence[Iterate]
     #: Yields each iteration's errors at the fitted points, with the points' probabilities.
-    residuals: Callable[[], Iterator[tuple[Floats, Floats]]]
-    #: Builds Q, from points of the cube to (n, M), where the iterates are functions V.
-    lookahead: Callable[[], Callable[[Floats], Floats]] | None = None
+    residuals: Callable[[], Iterable[tuple[Floats, Floats]]]
+    lookahead: Lookahead | None = None
 
     @property
     def actions(self) -> NDArray[Any]:
@@ -129,11 +130,11 @@ class FittedResult(Fit):
         return np.array([[lp_norm(e, p, mu) for p in powers] for e, mu in self.residuals()])
 
 
-def model_lookahead(
-    model: Model, functions: FunctionClass, last: Iterate
-) -> Callable[[Floats], Floats]:
-    """r + γE[V(Y)], exactly; its greedy policy is the one that the bounds speak of."""
-    return model.target_mean(last.read(functions, model.nodes)[0])
+def exact_lookahead(backups: Backups, functions: FunctionClass, last: Iterate) -> Lookahead | None:
+    """With a model, r + γE[V(Y)]; its greedy policy is the one that the bounds speak of."""
+    if not isinstance(backups, ModelBackups):
+        return None
+    return lambda: backups.model.target_mean(last.read(functions, backups.successors)[0])
 
 
 def growth(changes: Sequence[float] | Floats) -> float:
@@ -147,8 +148,3 @@ def growth(changes: Sequence[float] | Floats) -> float:
 def plausible_size(rewards: Floats, discount: float) -> float:
     """No policy's value is larger than this."""
     return float(np.abs(rewards).max()) / (1 - discount)
-
-
-def pooled(errors: Sequence[Floats], weights: Sequence[Floats]) -> tuple[Floats, Floats]:
-    """Several functions' errors as one, in which each counts by its number of points."""
-    return np.concatenate(errors), np.concatenate([own * len(own) for own in weights])

@@ -7,7 +7,16 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from kbrl_stats.arguments import Checked, Choice, Count, Number, choice, finite_array, number
+from kbrl_stats.arguments import (
+    Checked,
+    Choice,
+    Count,
+    Instance,
+    Number,
+    choice,
+    finite_array,
+    number,
+)
 from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError, import_extra
 from kbrl_stats.estimators.core.layout import Bounds, Cube, arrange, checked_bounds
@@ -33,7 +42,7 @@ class Fitted(Checked):
 
     discount: Annotated[float | None, Number(at_least=0, below=1)] = None
     source: Annotated[str, Choice(SOURCES)] = "data"
-    problem: Problem | None = None
+    problem: Annotated[Problem | None, Instance(Problem, "a Problem")] = None
     function_class: Any = "polynomial"
     degree: Annotated[int, Count(at_least=0, at_most=5000)] = 4
     width: Annotated[float, Number(above=0)] = 0.1
@@ -194,8 +203,6 @@ class Fitted(Checked):
         return data
 
     def _check_problem(self) -> None:
-        if self.problem is not None and not isinstance(self.problem, Problem):
-            raise InputError(f"problem must be a Problem, not {type(self.problem).__name__}.")
         if self.problem is not None and self.problem.horizon is not None:
             raise InputError("Fitted algorithms solve endless problems; this one has a horizon.")
         discount = number("discount", self.gamma, at_least=0, below=1)

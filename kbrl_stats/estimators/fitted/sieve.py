@@ -68,7 +68,7 @@ class SieveLSTD(Checked):
     >>> x, y, noise = rng.normal(size=(3, 2000))
     >>> actions = rng.integers(2, size=2000)
     >>> data = ks.Transitions(x, actions, actions + noise, y)
-    >>> fit = SieveLSTD(0.5).evaluate(data, lambda states: [[0.5, 0.5]])
+    >>> fit = ks.SieveLSTD(0.5).evaluate(data, lambda states: [[0.5, 0.5]])
     >>> interval = fit.mean_value_interval(x)
     >>> interval.low < 1 < interval.high, round(interval.high - interval.low, 1)
     (True, 0.2)

@@ -15,18 +15,17 @@ from numpy.typing import ArrayLike
 
 from kbrl_stats.arguments import Flag, finite_array
 from kbrl_stats.arrays import Floats
-from kbrl_stats.errors import InputError
+from kbrl_stats.errors import ConvergenceWarning, InputError
 from kbrl_stats.estimators.core.layout import Cube
-from kbrl_stats.estimators.fitted.backups import Backups, ModelBackups, StateBackups
+from kbrl_stats.estimators.fitted.backups import Backups, StateBackups
 from kbrl_stats.estimators.fitted.classes import FunctionClass, Linear, Reader, refuse_if_too_many
 from kbrl_stats.estimators.fitted.result import (
     FittedResult,
     Iterate,
     Status,
+    exact_lookahead,
     growth,
-    model_lookahead,
     plausible_size,
-    pooled,
 )
 from kbrl_stats.estimators.fitted.settings import MOST_ITERATIONS, Fitted
 from kbrl_stats.transitions import Transitions
@@ -73,10 +72,8 @@ class FittedValueIteration(Fitted):
     --------
     A machine is best kept (action 0) while it is little worn, and replaced (1) later.
 
-    >>> import numpy as np
-    >>> from kbrl_stats.problems.replacement import Replacement
-    >>> data = Replacement().sample(2000, np.random.default_rng(1))
-    >>> fit = FittedValueIteration(discount=0.6, degree=6).fit(data)
+    >>> data = ks.Replacement().sample(2000, np.random.default_rng(1))
+    >>> fit = ks.FittedValueIteration(discount=0.6, degree=6).fit(data)
     >>> fit.status, fit.policy([2.0, 8.0]).tolist()
     ('converged', [0, 1])
     """
@@ -99,7 +96,7 @@ class FittedValueIteration(Fitted):
         status = run.iterate(self._most_iterations())
         if status == "stopped" and self.iterations is None and not self.fresh:
             message = f"Value iteration had not converged after {len(run.history)} iterations."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return FittedResult(
             *(self.labels(data), status, np.array(run.changes), run.cube, run.functions),
             *(run.history, run.residuals, None if self.source == "data" else run.lookahead),
@@ -195,14 +192,14 @@ class _Run:
             stage = self._stage(iteration)
             targets = stage.backups.targets(self._before(iteration))
             parts = zip(stage.at_points, iterate.parameters, targets, strict=True)
-            yield pooled([read([own])[0] - y for read, own, y in parts], stage.backups.weights)
+            yield np.hstack([read([own])[0] - y for read, own, y in parts]), stage.backups.shares
 
     def lookahead(self) -> Callable[[Floats], Floats]:
         """Q from the last V: exactly with a model, else by fitting each action's backups."""
         stage, last = self._stage(len(self.history) - 1), self.history[-1]
         backups = stage.backups
-        if isinstance(backups, ModelBackups):
-            return model_lookahead(backups.model, self.functions, last)
+        if exact := exact_lookahead(backups, self.functions, last):
+            return exact()
         assert isinstance(backups, StateBackups)
         parameters = list(map(stage.solvers[0], backups.action_values(stage.values(last))))
         fitted = Iterate(list(backups.points) * len(parameters), parameters)

@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from kbrl_stats import arguments
-from kbrl_stats.arguments import Count, Flag, Number
+from kbrl_stats.arguments import Count, Flag, Function, Instance, Number
 from kbrl_stats.diagnostics.charts import nested_loop_chart, zip_chart
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Design, Table
 from kbrl_stats.diagnostics.montecarlo import Estimate, difference
@@ -101,7 +101,9 @@ class Comparison(Experiment):
     probes: Wanted = 3
     policy_loss: Annotated[bool, Flag()] = True
     intervals: Annotated[bool, Flag()] = False
-    measures: Mapping[str, Measure] = field(default_factory=dict)
+    measures: Annotated[Mapping[str, Measure], Instance(Mapping, "a table of functions")] = field(
+        default_factory=dict
+    )
     baseline: str | None = None
     reference_share: Annotated[float, Number(above=0)] = 0.25
 
@@ -120,11 +122,8 @@ class Comparison(Experiment):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.measures, Mapping):
-            raise InputError("measures must map each name to a function of (fit, problem, data).")
         for name, measure in self.measures.items():
-            if not callable(measure):
-                raise InputError(f"The measure {name!r} must be a function, not {measure!r}.")
+            Function()(f"The measure {name!r}", measure)
             if not isinstance(name, str) or name in _RESERVED or name.startswith("Q("):
                 raise InputError(f"A measure cannot be called {name!r}: choose another name.")
 

@@ -21,14 +21,14 @@ from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.diagnostics.charts import chart, layer, lollipops, measured, zip_chart
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Check, Design, Table
 from kbrl_stats.diagnostics.montecarlo import Estimate, exact, mean, proportion
-from kbrl_stats.diagnostics.performance import covers, unbounded
+from kbrl_stats.diagnostics.performance import covers, unbounded, widths
 from kbrl_stats.errors import InputError
 from kbrl_stats.experiments.assertions import Probability
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import table
-from kbrl_stats.experiments.general.methods import mean_share, widths
+from kbrl_stats.experiments.general.methods import mean_share
 from kbrl_stats.experiments.general.targets import against_target
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.experiments.weighting import Over, whereabouts

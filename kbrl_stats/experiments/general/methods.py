@@ -5,7 +5,6 @@ A *method* is an estimator with its settings, and a *scenario* is a problem with
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.charts import chart, layer, lollipops, measured
 from kbrl_stats.diagnostics.findings import Chart, Table
 from kbrl_stats.diagnostics.montecarlo import Estimate, mean, proportion, ratio
-from kbrl_stats.diagnostics.performance import covers
+from kbrl_stats.diagnostics.performance import covers, widths
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.exhibits import SAMPLES, noted, table
 from kbrl_stats.experiments.outcomes import (
@@ -173,12 +172,6 @@ def spellings(cells: Sequence[Cell]) -> dict[str, str]:
         name = describe(cell, axes)
         found |= {name: name, ", ".join([method_name(cell), *settings]): name}
     return found
-
-
-def widths(low: Any, high: Any) -> Floats:
-    """Each interval's width: infinite unless both of its limits are finite."""
-    with np.errstate(invalid="ignore"):
-        return np.where(np.isfinite(low) & np.isfinite(high), high - low, np.inf)
 
 
 def interval_measures(low: Floats, high: Floats) -> dict[str, Estimate]:

@@ -25,13 +25,13 @@ from kbrl_stats.diagnostics.charts import zip_chart
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Check, Design
 from kbrl_stats.diagnostics.montecarlo import Estimate, exact, jackknife, mean
 from kbrl_stats.diagnostics.numbers import with_error
-from kbrl_stats.diagnostics.performance import covers
+from kbrl_stats.diagnostics.performance import covers, widths
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.user_fit import invoke, offered, one_interval, require_every_action
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.exhibits import noted
-from kbrl_stats.experiments.general.methods import Found, Methods, interval_measures, widths
+from kbrl_stats.experiments.general.methods import Found, Methods, interval_measures
 from kbrl_stats.experiments.general.targets import against_target
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.experiments.weighting import thinned

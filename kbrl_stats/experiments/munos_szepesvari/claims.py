@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Check, Claim, Control, Verdict
 from kbrl_stats.diagnostics.montecarlo import exact
 from kbrl_stats.experiments.munos_szepesvari.runs import (
@@ -65,10 +64,6 @@ class Bound(Generic[R]):
 
     Examples
     --------
-    >>> from kbrl_stats.problems.finite_families import ChainWalk
-    >>> line = np.vander(np.arange(10.0), 2)
-    >>> 0 < AVI_LP.loss_over_bound(LpSetting(ChainWalk(states=10), p=2), line) < 1
-    True
     >>> round(AVI_RHO_AS_PRINTED.sides(A.run()).worst, 2)
     2.45
     """
@@ -82,10 +77,6 @@ class Bound(Generic[R]):
     further_checks: Sequence[Callable[[], Check]] = ()
     other_forms: Mapping[str, Callable[[R], Sides]] = field(default_factory=dict)
     often_equal: bool = False
-
-    def loss_over_bound(self, setting: LpSetting, features: Floats, iterations: int = 30) -> float:
-        """The largest ratio in a fit by `features`, (S, D). Above 1 the claim is false."""
-        return self.sides(self.algorithm.fitted(setting, features, iterations)).worst
 
     def control_sides(self) -> Sides:
         return (self.control.sides or self.sides)(self.control.case.run())

@@ -22,47 +22,24 @@ from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.user_fit import offered
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.exhibits import table
+from kbrl_stats.experiments.exhibits import frame, table
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.problems.options import BermudanOption, BermudanPut, MaxCall
 from kbrl_stats.transitions import Transitions
 
 # Longstaff & Schwartz (2001), Review of Financial Studies 14(1), Table 1, from a transcription.
-# By (volatility, maturity): the spot, their finite-difference value and their simulated one.
+# By (volatility, maturity): their finite-difference values and their simulated ones, at each spot.
+_PUT_SPOTS = (36, 38, 40, 42, 44)
 _PUTS = {
-    (0.2, 1): [
-        (36, 4.478, 4.472),
-        (38, 3.250, 3.244),
-        (40, 2.314, 2.313),
-        (42, 1.617, 1.617),
-        (44, 1.110, 1.118),
-    ],
-    (0.2, 2): [
-        (36, 4.840, 4.821),
-        (38, 3.745, 3.735),
-        (40, 2.885, 2.879),
-        (42, 2.212, 2.206),
-        (44, 1.690, 1.675),
-    ],
-    (0.4, 1): [
-        (36, 7.101, 7.091),
-        (38, 6.148, 6.139),
-        (40, 5.312, 5.308),
-        (42, 4.582, 4.588),
-        (44, 3.948, 3.957),
-    ],
-    (0.4, 2): [
-        (36, 8.508, 8.488),
-        (38, 7.670, 7.669),
-        (40, 6.920, 6.921),
-        (42, 6.248, 6.243),
-        (44, 5.647, 5.622),
-    ],
+    (0.2, 1): ((4.478, 3.250, 2.314, 1.617, 1.110), (4.472, 3.244, 2.313, 1.617, 1.118)),
+    (0.2, 2): ((4.840, 3.745, 2.885, 2.212, 1.690), (4.821, 3.735, 2.879, 2.206, 1.675)),
+    (0.4, 1): ((7.101, 6.148, 5.312, 4.582, 3.948), (7.091, 6.139, 5.308, 4.588, 3.957)),
+    (0.4, 2): ((8.508, 7.670, 6.920, 6.248, 5.647), (8.488, 7.669, 6.921, 6.243, 5.622)),
 }
 
-# Becker, Cheridito & Jentzen (2019), JMLR 20, Table 1: the spot, the lattice value that they quote
-# from Andersen & Broadie (2004), and their own point estimate.
-_MAX_CALLS = [(90, 8.075, 8.074), (100, 13.902, 13.899), (110, 21.345, 21.349)]
+# Becker, Cheridito & Jentzen (2019), JMLR 20, Table 1: the spots, the lattice values that they
+# quote from Andersen & Broadie (2004), and their own point estimates.
+_MAX_CALL = ((90, 100, 110), (8.075, 13.902, 21.345), (8.074, 13.899, 21.349))
 
 _SOURCES = {
     BermudanPut: "Longstaff & Schwartz (2001), Table 1: finite differences, and least-squares "
@@ -136,10 +113,9 @@ class OptionPricing(Experiment):
         methods = outcomes.by_method(*_CONTRACT)
         source = _SOURCES.get(type(_option(outcomes[0].cell)))
         prices = {m: [row for outcome in m for row in self._prices(outcome)] for m in methods}
-        summary = pd.DataFrame(
+        summary = frame(
             {column: row[column] for column in _WHERE}
-            | {"method": method.name, "measure": measure}
-            | {"estimate": row[measure].estimate, "mcse": row[measure].mcse}
+            | {"method": method.name, "measure": measure, "estimate": row[measure]}
             for method in methods
             for measure in _MEASURES
             for row in prices[method]
@@ -212,15 +188,12 @@ class OptionPricing(Experiment):
 
 def published_prices(option: BermudanOption) -> pd.DataFrame:
     """Columns `reference` and `simulated` by spot; no rows for an option that is not published."""
-    known: dict[BermudanOption, list[tuple[int, float, float]]] = {
-        BermudanPut(volatility=volatility, maturity=maturity): rows
-        for (volatility, maturity), rows in _PUTS.items()
-    }
-    known[MaxCall()] = _MAX_CALLS
-    rows = known.get(replace(option, sampling="independent"), [])
-    return pd.DataFrame(rows, columns=["spot", "reference", "simulated"], dtype=float).set_index(
-        "spot"
-    )
+    known: dict[BermudanOption, Any] = {MaxCall(): _MAX_CALL}
+    for (volatility, maturity), prices in _PUTS.items():
+        known[BermudanPut(volatility=volatility, maturity=maturity)] = _PUT_SPOTS, *prices
+    spots, reference, simulated = known.get(replace(option, sampling="independent"), ((), (), ()))
+    columns = {"spot": spots, "reference": reference, "simulated": simulated}
+    return pd.DataFrame(columns, dtype=float).set_index("spot")
 
 
 def _option(cell: Cell) -> BermudanOption:

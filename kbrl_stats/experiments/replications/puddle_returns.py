@@ -11,7 +11,6 @@ from itertools import groupby
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from kbrl_stats.arguments import Count
@@ -24,7 +23,7 @@ from kbrl_stats.estimators.factorised import KBSF
 from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.exhibits import table
+from kbrl_stats.experiments.exhibits import frame, table
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.problems.puddle_world import EPISODE_LENGTH, TEST_STATES, PuddleWorld
 from kbrl_stats.transitions import Transitions
@@ -82,9 +81,9 @@ class PuddleReturns(Experiment):
         rows = [_row(method.name, outcome) for method in methods for outcome in method]
         worlds = dict.fromkeys(map(_world, outcomes.cells))
         ceiling = max(float(world.value(TEST_STATES).mean()) for world in worlds)
-        summary = pd.DataFrame(
+        summary = frame(
             {"method": row["method"], "transitions": row["transitions"], "measure": "return"}
-            | {"estimate": row["return"].estimate, "mcse": row["return"].mcse}
+            | {"estimate": row["return"]}
             for row in rows
         )
         return Analysis(

@@ -85,8 +85,8 @@ def test_loss_over_bound_of_a_fit_has_its_closed_form():
     # The best constant in L∞ leaves the residual ±1, for a bound of 2/(1 − γ) = 4.
     moves = np.eye(3)[[[1, 2], [1, 1], [2, 2]]]
     problem = FiniteMDP(transitions=moves, rewards=[[1, 0], [1, 1], [3, 3]], discount=0.5)
-    found = claims.RESIDUAL_SUP.loss_over_bound(runs.LpSetting(problem, p=np.inf), np.ones((3, 1)))
-    assert found == pytest.approx(1 / 4)
+    run = runs.ResidualRun.fitted(runs.LpSetting(problem, p=np.inf), np.ones((3, 1)), 30)
+    assert claims.RESIDUAL_SUP.sides(run).worst == pytest.approx(1 / 4)
 
 
 def test_a_new_bound_needs_only_its_definition(monkeypatch):
