@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from kbrl_stats import KBRL, Transitions
 from kbrl_stats.errors import InputError
-from kbrl_stats.estimators.intervals import constants, inference
+from kbrl_stats.estimators.intervals import constants
+from kbrl_stats.estimators.intervals.influence import inference
 from kbrl_stats.estimators.intervals.influence.windows import kernel_rows, quadratic_rows
 from kbrl_stats.problems.finite_families import ChainWalk
 from kbrl_stats.problems.manufactured import Manufactured

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,6 +24,9 @@ from kbrl_stats.smoothing.kernels import KERNELS, Kernel
 from kbrl_stats.smoothing.schemes import make_scheme
 from kbrl_stats.smoothing.weights import Requirements, Scheme, Weights
 from kbrl_stats.transitions import Transitions
+
+# All the fits to one arrangement of a sample share theirs.
+_AVOIDANCES: WeakKeyDictionary[Layout, Avoidance] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,9 +169,11 @@ class KernelModel:
             supported &= sampled_near(self.witness, queries, nearby)
         return supported & sampled_near(self.layout, queries, nearby) & ~self.avoidance.at(queries)
 
-    @cached_property
+    @property
     def avoidance(self) -> Avoidance:
-        return Avoidance.of(self.data, self.layout.cube)
+        if self.layout not in _AVOIDANCES:
+            _AVOIDANCES[self.layout] = Avoidance.of(self.data, self.layout.cube)
+        return _AVOIDANCES[self.layout]
 
     def allowed(self, x: ArrayLike) -> Bools | None:
         """The actions that may be taken at states, (n, M); None if all may, everywhere."""

@@ -18,6 +18,7 @@ from kbrl_stats.estimators.intervals.influence.windows import (
     quadratic_rows,
     samples_needed,
 )
+from kbrl_stats.estimators.intervals.persistence import scarcity
 
 
 class Inference:
@@ -36,7 +37,9 @@ class Inference:
         size = batch_size(len(own.targets))
         parts = (slice(start, start + size) for start in range(0, len(points), size))
         found = joined(self._local(action, points[p], plain[p], own, ahead) for p in parts)
-        return replace(found, centre=found.centre + level)
+        errors = np.concatenate([each.held_out for each in residuals])
+        shared = scarcity(self.evidence.fit.layout, errors, np.ones(len(errors)))
+        return replace(found, centre=found.centre + level, scarcity=found.scarcity.clip(min=shared))
 
     def _local(
         self, action: int, points: Floats, plain: Floats, residuals: Residuals, ahead: Outlook

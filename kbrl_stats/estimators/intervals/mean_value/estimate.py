@@ -27,6 +27,7 @@ class MeanEstimate:
     lean : (2,) the same, for a bias of known sign, such as the maximum's
     untried : the share of the policy's weight that falls where its action was not tried
     unseen : a standard error that the influences do not show
+    scarcity : one over the standard error's degrees of freedom, if the process forgets slowly
     """
 
     corrected: float
@@ -37,6 +38,7 @@ class MeanEstimate:
     lean: Floats = field(default_factory=lambda: np.zeros(2))
     untried: float = 0.0
     unseen: float = 0.0
+    scarcity: float = 0.0
 
     @property
     def se(self) -> float:
@@ -53,6 +55,7 @@ class MeanEstimate:
             self.lean + other.lean[::-1],
             max(self.untried, other.untried),
             np.hypot(self.unseen, other.unseen),
+            max(self.scarcity, other.scarcity),
         )
 
     def mean_with(self, other: "MeanEstimate") -> "MeanEstimate":
@@ -76,13 +79,13 @@ class MeanEstimate:
 
         scale = (se := self.se) or 1.0
         influence, tail = self.influence / scale, (1 + level) / 2
-        freedom, z = max(len(influence) - 1, 1), ndtri(tail)
+        freedom, z = max(len(influence) - 1.0, 1), ndtri(tail)
         codes = None if episodes is None else np.unique(episodes, return_inverse=True)[1]
         if codes is not None and _is_clustered(influence, codes):
             totals: Any = np.bincount(codes, influence)
             freedom = len(totals) - 1
             se *= max(1.0, norm(totals) * (len(totals) / freedom) ** 0.5)
-        se = np.hypot(se, self.unseen)
+        se, freedom = np.hypot(se, self.unseen), 1 / max(1 / freedom, self.scarcity)
         # z·√(se² + b²) covers as a normal interval does, whatever the bias up to b.
         noise = np.hypot(stdtrit(freedom, tail) * se, z * self.remainder)
         down, up = np.hypot(noise, z * self.doubt) + self.lean

@@ -17,6 +17,7 @@ from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
 from kbrl_stats.estimators.intervals.mean_value.estimate import MeanEstimate, norm
 from kbrl_stats.estimators.intervals.mean_value.occupancy import Occupancy
 from kbrl_stats.estimators.intervals.mean_value.untried import Untried, greatest_exposure
+from kbrl_stats.estimators.intervals.persistence import scarcity
 from kbrl_stats.estimators.intervals.targets import Gain, Target
 from kbrl_stats.smoothing.weights import Requirements, Weights, spread
 
@@ -159,6 +160,7 @@ class MeanEstimator:
         remainder = _rest_of_series(last, following, norm(last_step))
         remainder = max(remainder, LEFT * trend, key=abs)
         found = MeanEstimate(corrections[1] + trend, influence, typical, remainder)
+        found = replace(found, scarcity=scarcity(fit.layout, errors, size))
         return _Correction(found, errors, value_range)
 
     def _at_own_states(self, action: int) -> Weights:
