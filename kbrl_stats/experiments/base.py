@@ -23,6 +23,16 @@ class Experiment(Checked, ABC):
     It states a statistical design. `draw` says what is drawn, `measure` what is measured, and
     `analyse` what must hold. Margins for verdicts are fields, so that the study file declares them.
 
+    Attributes
+    ----------
+    claims, design : the `Claim`s that it judges, and its `Design` in words
+    axes : further axes of the grid, with their defaults. They shape the data; read them from
+        `cell.labels`.
+    uses : which of "problem", "estimator" and "samples" it needs. A cell holds None for the others.
+    average_reward : whether its measures make sense on a problem whose criterion is "average"
+    analysis_only : fields that only `analyse` reads, such as margins. Changing them keeps the rows.
+    never_negative : outputs such as norms, on which a claim shows no limit below 0
+
     Examples
     --------
     >>> from dataclasses import dataclass
@@ -42,15 +52,10 @@ class Experiment(Checked, ABC):
 
     claims: ClassVar[tuple[Claim, ...]] = ()
     design: ClassVar[Design]
-    #: Further grid axes, with their defaults. They shape the data; read them from `cell.labels`.
     axes: ClassVar[Mapping[str, Sequence[Any]]] = {}
-    #: Which of the usual parts the kind uses. The file may not give others; the cell holds None.
     uses: ClassVar[frozenset[str]] = frozenset({"problem", "estimator", "samples"})
-    #: Whether the kind's measures make sense on a problem whose criterion is "average".
     average_reward: ClassVar[bool] = False
-    #: Fields that only `analyse` reads, such as margins. Changing them keeps stored rows.
     analysis_only: ClassVar[frozenset[str]] = frozenset()
-    #: Outputs that cannot be negative, such as norms. Claims on them show no limit below 0.
     never_negative: ClassVar[frozenset[str]] = frozenset()
 
     def check(self, cells: Sequence[Cell]) -> None:
