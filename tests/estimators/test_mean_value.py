@@ -10,6 +10,7 @@ from kbrl_stats.estimators.core.layout import arrange
 from kbrl_stats.estimators.intervals.mean_value import estimator
 from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
 from kbrl_stats.estimators.intervals.persistence import scarcity
+from kbrl_stats.estimators.intervals.targets import MeanValue
 from kbrl_stats.problems.gallery.linear_system import LinearSystem
 
 X = np.linspace(0, 1, 21)
@@ -328,3 +329,15 @@ def test_a_slow_run_has_the_degrees_of_freedom_of_its_autoregression():
     # The relative variance of 1/(1 − ρ̂) is (1 + ρ)/(N(1 − ρ)), and that of χ_ν is 1/2ν.
     freedom = rows * (1 - rho) / (2 * (1 + rho))
     assert 1 / scarcity(layout, residuals, np.ones(rows)) == pytest.approx(freedom, rel=0.1)
+
+
+def test_strays_that_only_a_ruinous_action_reaches_hardly_raise_the_best_value():
+    def reach(cost):
+        data = lottery(np.random.default_rng(0), 1000)
+        leaps = (data.actions == 1) & (np.arange(1000) < 12)
+        later = data.next_states + 0.6 * leaps[:, None]
+        data = data.replace(next_states=later, rewards=data.rewards - cost * data.actions)
+        fit = ks.KBRL(0.9).fit(data)
+        return fit._mean(MeanValue(X[:, None], 0, False)).doubt[1]
+
+    assert reach(cost=5) < 1e-3 < reach(cost=0)

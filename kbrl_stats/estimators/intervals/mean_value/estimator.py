@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.estimators.core.absorbing import absorbing_states
-from kbrl_stats.estimators.core.kernel_fit import KernelFit, only_allowed
+from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.intervals.constants import LEFT, NEGLIGIBLE, TIE
 from kbrl_stats.estimators.intervals.default_fit import DefaultFit
 from kbrl_stats.estimators.intervals.mean_value.absorption import absorption_bounds
 from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
 from kbrl_stats.estimators.intervals.mean_value.estimate import MeanEstimate, norm
 from kbrl_stats.estimators.intervals.mean_value.occupancy import Occupancy
-from kbrl_stats.estimators.intervals.mean_value.untried import Untried, greatest_exposure
+from kbrl_stats.estimators.intervals.mean_value.optimum import Optimum
+from kbrl_stats.estimators.intervals.mean_value.untried import Untried
 from kbrl_stats.estimators.intervals.persistence import scarcity
 from kbrl_stats.estimators.intervals.targets import Gain, Target
 from kbrl_stats.smoothing.weights import Requirements, Weights, spread
@@ -26,7 +27,6 @@ _ORDERS = (2, 3, 5, 8, 13)  # of the correction
 _WILD = 2  # times the plain error
 _SLIGHT = 0.25  # a bias, in standard errors, that costs under 1% of coverage
 _SLOWEST = 0.8  # the largest ratio of successive corrections that is believed
-_PAIRS = 2  # of opposite perturbations of the rewards
 _AT_TIES = 1.2 * TIE  # correcting by residuals adds a fifth to the maximum's bias
 
 
@@ -88,9 +88,10 @@ class MeanEstimator:
         allowance, share = self._allowance(visits, value_range)
         doubt, lean = np.full(2, allowance), self._for_absorption(visits, value_range)
         if fit.given_policy is None and len(fit.actions) > 1:
-            lean[0] += _AT_TIES * self._gain_from_noise(own, errors, found.se)
+            optimum = Optimum(fit, target, self._at_starts, found.se)
+            lean[0] += _AT_TIES * optimum.gain_from_noise(errors)
             if not (target.only_tried or math.isinf(allowance)):
-                doubt[1] = max(allowance, self._allowance_for_any_policy(value_range))
+                doubt[1] = max(allowance, self._allowance_for_any_policy(optimum, value_range))
         doubt += fit.error_bound + 1e-12 * abs(own)
         found = replace(
             found, corrected=own + found.corrected, doubt=doubt, lean=lean, untried=share
@@ -222,35 +223,12 @@ class MeanEstimator:
         share = met(first.distance > 0, later.distance > 0) / total
         return math.inf if unbounded else value_range * distance, share
 
-    def _allowance_for_any_policy(self, value_range: float) -> float:
+    def _allowance_for_any_policy(self, optimum: Optimum, value_range: float) -> float:
         """The fitted policy avoids an untried action that merely looks bad. The best may not."""
         first, later = self._first, self._later
-        most = partial(greatest_exposure, self._fit, self._target, self._at_starts)
         material = not self._long_run and first.distance.max(axis=0).mean() > MATERIAL
         entered = self._fit.avoidance.entered(self._fit.layout.successors).T
-        regions = first.region | first.avoided, later.region | entered
-        if material or most(*(each.astype(np.float64) for each in regions)) > NEGLIGIBLE:
+        regions = 1.0 * (first.region | first.avoided), 1.0 * (later.region | entered)
+        if material or optimum.greatest_exposure(*regions) > NEGLIGIBLE:
             return math.inf
-        return value_range * most(first.distance, later.distance)
-
-    def _gain_from_noise(self, own: float, errors: Floats, se: float) -> float:
-        """How much the fit's `own` optimum rises when the rewards get as much noise again."""
-        fit, target = self._fit, self._target
-        # Noise can give a loop a gain of its own, so a long discounted future stands for the gain.
-        criterion = fit.criterion.for_pilot() if self._long_run else fit.criterion
-        steps = criterion.effective_horizon if self._long_run else 1
-        last, allowed = criterion.last_values(fit.successor_states), fit.allowed(target.states)
-        last = fit.successor_values() if criterion.stationary else last
-
-        def optimum(noise: Floats | float) -> float:
-            rewards = fit.bellman.rewards + noise
-            bellman = replace(fit.bellman, rewards=rewards, discount=criterion.discount)
-            solution = criterion.solve(bellman, last, tol=max(steps * se / 10, fit.tol))
-            if self._long_run:
-                return solution.values.mean() / steps
-            q = fit.layout.smooth(self._at_starts, bellman.targets(solution.after(target.t)))
-            return only_allowed(q, allowed).max(axis=1).mean()
-
-        noises = errors * np.random.default_rng(0).choice((-1, 1), (_PAIRS, len(errors)))
-        raised = np.mean([optimum(noise) + optimum(-noise) for noise in noises]) / 2
-        return max(float(raised - (optimum(0.0) if self._long_run else own)), 0.0)
+        return optimum.gain_from_bonus(value_range * first.distance, value_range * later.distance)

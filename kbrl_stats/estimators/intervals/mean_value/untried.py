@@ -5,8 +5,7 @@ how far out they lie. A real region is another matter: so many successors lie in
 cannot explain why the action was never tried there, and the log says nothing of its value.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,11 +14,8 @@ from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.core.scale import Sites
 from kbrl_stats.estimators.core.support import sampled_near
-from kbrl_stats.estimators.intervals.targets import Gain, Target
-from kbrl_stats.smoothing.weights import Weights
 
 _MISSING_TRIES = 14  # expected in a real region; chance leaves so large a gap once in a million
-_ROUGHLY = 1e-4  # the tolerance for an exposure
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +57,3 @@ class Untried:
             reach = tree(layout.successors / radii).query(scaled, [crowd])[0][:, 0]
             region[action, far] = reach < gaps
         return cls(np.maximum(distance, least), region, avoided)
-
-
-def greatest_exposure(
-    fit: KernelFit, target: Target, at_starts: Sequence[Weights], first: Floats, later: Floats
-) -> float:
-    """The most that any policy can collect of `first`, (M, starts), and then of `later`, (M, n)."""
-    long_run, t = isinstance(target, Gain), target.t
-    if not (later.any() and fit.criterion.later_times(t)):
-        return float(first.max(axis=0).mean())
-    seeking = replace(fit.bellman, rewards=np.zeros(len(fit.layout.rewards)), immediate=later)
-    criterion = fit.criterion.for_pilot() if long_run else fit.criterion
-    solution = criterion.solve(replace(seeking, discount=criterion.discount), tol=_ROUGHLY)
-    if long_run:  # the best share of the steps may differ between states, which a gain cannot
-        return float(solution.values.max() / criterion.effective_horizon)
-    ahead = fit.layout.smooth(at_starts, seeking.targets(solution.after(t)))
-    return float((first.T + ahead).max(axis=1).mean())
