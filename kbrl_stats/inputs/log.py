@@ -75,9 +75,9 @@ class Log:
         roles: Roles,
         formula: Formula | None,
         decimal: str | None,
-        layout: RowOptions,
+        options: RowOptions,
     ) -> None:
-        self.table, self.roles, self.formula, self.layout = table, roles, formula, layout
+        self.table, self.roles, self.formula, self.options = table, roles, formula, options
         single = roles.single
         amounts = (
             [single["rewards"]] if formula is None else mentioned(formula, table.frame.columns)
@@ -105,26 +105,29 @@ class Log:
             for part in ("terminated", "done", "truncated", "first")
             if part in single
         }
-        self.ids = self._ids()
+        truncated, done = self._flag("truncated"), self._flag("done")
+        self.terminated = self._flag("terminated") if "terminated" in single else done & ~truncated
+        self.ended = self.terminated | truncated | done
+        self.ids, self.successors = self._ids(), self._given_successors()
 
     def transitions(self) -> LoggedTransitions:
-        layout, successors = self.layout, self._given_successors()
-        by_rows = successors is None and not layout.single_decisions
-        rows, episodic = self._episodes(successors)
+        options, successors = self.options, self.successors
+        by_rows = successors is None and not options.single_decisions
+        rows, episodic = self._episodes()
         if by_rows:
             codes = pd.factorize(self.actions)[0]
             Doubts(self.cells, self.roles, rows, self.states, codes, self.categories).refuse()
         last, gap, first = map(rows.unsorted, (rows.last, rows.gap, rows.first))
-        final_state = last & self.actions.isna().to_numpy() & (~first | layout.shifts)
-        terminated = self._endings()[0] | layout.single_decisions
-        if episodic and not layout.single_decisions:
+        final_state = last & self.actions.isna().to_numpy() & (~first | options.shifts)
+        terminated = self.terminated | options.single_decisions
+        if episodic and not options.single_decisions:
             terminated |= self._unflagged_ends(rows, final_state)
         leave_out = {"final state of an episode, with no action": final_state}
         if successors is None:
             successors = rows.following(self.states)
             successors[last | gap] = np.nan
             leave_out[_NO_SUCCESSOR] = last & ~terminated & ~final_state
-            leave_out["steps missing before the next row"] = gap & (~terminated | layout.shifts)
+            leave_out["steps missing before the next row"] = gap & (~terminated | options.shifts)
         spent = np.logical_or.reduce(list(leave_out.values()))
         leave_out["missing value"] = self._incomplete(successors, terminated, spent)
         keep = ~(spent | leave_out["missing value"])
@@ -140,20 +143,21 @@ class Log:
             state_names=self.state_names,
             categories=self.categories,
         )
-        vars(data)["reading"] = self._reading(leave_out)
+        vars(data)["reading"] = self._reading(leave_out, data.episodes)
         return data
 
-    def _episodes(self, successors: Floats | None) -> tuple[Sequenced, bool]:
+    def _episodes(self) -> tuple[Sequenced, bool]:
         """The rows in order, each with the action taken there; and whether they form episodes."""
-        layout, ended, first = self.layout, self._endings()[1], self._flag("first")
-        ordered = successors is None and (layout.shifts or not layout.single_decisions)
+        options, successors = self.options, self.successors
+        ended, first = self.ended, self._flag("first")
+        ordered = successors is None and (options.shifts or not options.single_decisions)
         steps, place = self._times(), self.cells.place if ordered else None
 
         def cut(starts: Bools, no_action: Bools) -> Sequenced:
             return sequence(self.ids, steps, ended, starts, no_action, place)
 
         never = np.zeros(len(ended), dtype=bool)
-        if layout.shifts:
+        if options.shifts:
             if successors is not None:
                 raise InputError(f"{option('lagged')} is for a log with no next-state columns.")
             rows = cut(first | self._opens_episode(), never)
@@ -162,7 +166,7 @@ class Log:
         self._blank_final_steps()
         rows = cut(first, self.actions.isna().to_numpy())
         if successors is None:
-            if layout.lagged is None:
+            if options.lagged is None:
                 # A blank row after a flag closes an episode, unless the log opens with one.
                 opens = cut(first, never) if self._is_blank(rows.order[0]) else rows
                 refuse_lag(self.actions, self.rewards, opens.unsorted(opens.first))
@@ -187,9 +191,9 @@ class Log:
     def _shift(self, rows: Sequenced) -> None:
         """Move each action or reward to the row where it was chosen or earned."""
         after = rows.following(np.arange(len(self.rewards)))
-        if self.layout.lagged != "actions":
+        if self.options.lagged != "actions":
             self.rewards = self.rewards[after]
-        if self.layout.lagged != "rewards":
+        if self.options.lagged != "rewards":
             self.actions = self.actions.iloc[after]
         self.actions = self.actions.mask(rows.unsorted(rows.last))
         for flags in self.flags.values():
@@ -197,10 +201,8 @@ class Log:
 
     def _blank_final_steps(self) -> None:
         """RLDS fills the action and reward of an episode's final observation with zeros."""
-        if (
-            snake_case(self.roles.single.get("done", "")) == "is_last"
-            and not self.roles.next_states
-        ):
+        is_last = snake_case(self.roles.single.get("done", "")) == "is_last"
+        if is_last and self.successors is None:
             final = self._flag("done")
             if self.actions[final].nunique() == 1 and not self.rewards[final].any():
                 self.actions = self.actions.mask(final)
@@ -208,14 +210,9 @@ class Log:
     def _flag(self, part: str) -> Bools:
         return self.flags.get(part, np.zeros(len(self.states))) == 1
 
-    def _endings(self) -> tuple[Bools, Bools]:
-        truncated, done = self._flag("truncated"), self._flag("done")
-        terminated = self._flag("terminated") if "terminated" in self.flags else done & ~truncated
-        return terminated, terminated | truncated | done
-
     def _unflagged_ends(self, rows: Sequenced, final_state: Bools) -> Bools:
         """The transitions that terminate although their own row does not say so."""
-        (terminated, ended), episode_end = self._endings(), self.layout.episode_end
+        ended, episode_end = self.ended, self.options.episode_end
         last = rows.unsorted(rows.last)
         closing = rows.following(final_state) & ~last
         unexplained = (last | (closing & ~rows.following(ended))) & ~ended & ~final_state
@@ -227,9 +224,11 @@ class Log:
                 f"{option('terminated')}, or give "
                 f"{option('episode_end', 'terminated')} if nothing is earned after an episode "
                 f"ends, or {option('episode_end', 'truncated')} if it would have gone on."
+                + f" The unused columns are: {listed(self.roles.unused)}."
+                * any(self.roles.unused)
             )
         declared = unexplained & (episode_end == "terminated")
-        return declared | (closing & rows.following(terminated))
+        return declared | (closing & rows.following(self.terminated))
 
     def _given_successors(self) -> Floats | None:
         if not self.roles.next_states:
@@ -263,15 +262,15 @@ class Log:
             if count is None or not self.roles.next_states or count.min() not in (0, 1):
                 return None
             return decisions_before(rows, count, True) if np.ptp(count) < len(count) - 1 else None
-        if self.roles.next_states and self.ids is not None and "steps" not in self.roles.single:
+        unordered = "steps" not in self.roles.single
+        if unordered and self.successors is not None and self.ids is not None:
             scattered = np.count_nonzero(np.diff(self.ids)) > self.ids.max()
-            successors = self._given_successors()[rows.order]  # type: ignore[index]
+            successors = self.successors[rows.order]
             chained = chain_breaks(self.states[rows.order], successors, rows.last) is not None
             if count is None and scattered and not chained:
                 return None
-        return decisions_before(
-            rows, count, "step" in snake_case(name) or "stage" in snake_case(name)
-        )
+        own_origin = "step" in snake_case(name) or "stage" in snake_case(name)
+        return decisions_before(rows, count, own_origin)
 
     def _counter(self) -> tuple[str, Floats | None]:
         """The column that counts decisions, if there is one: whole numbers that are not dates."""
@@ -296,7 +295,7 @@ class Log:
         if not incomplete.any():
             return incomplete
         what = next(what for what, rows in faults.items() if (rows & incomplete).any())
-        moved = self.layout.shifts and what in ("the action", "the reward")
+        moved = self.options.shifts and what in ("the action", "the reward")
         place = self.cells.place(faults[what] & incomplete) + " (or the row after it)" * moved
         fault = f"In {place}, {what} is missing or not finite."
         cause = f"which have missing values. {fault} Fill them in."
@@ -312,13 +311,13 @@ class Log:
                 "missing. If a blank means doing nothing, write a label such as wait there. To "
                 f"lose those rows, empty their rewards too and give {drop}."
             )
-        if not self.layout.drop_incomplete:
+        if not self.options.drop_incomplete:
             raise InputError(f"{fault} Mend it, or leave such rows out with {drop}.")
         return incomplete
 
     def _refuse_lost_last_action(self, last: Bools, keep: Bools) -> None:
         """An action that only ever ends an episode has no successor, unless it terminates."""
-        unflagged = last & ~self._endings()[1]
+        unflagged = last & ~self.ended
         # One label on every last row is a placeholder.
         if self.actions[unflagged].nunique() > 1:
             lost = unflagged & ~self.actions.isin(self.actions[keep].unique()).to_numpy(bool)
@@ -337,12 +336,12 @@ class Log:
                 f"The column {self.roles.single['actions']} has {len(labels):,} distinct values. "
                 "KBRL needs a few discrete actions: group them first."
             )
-        return (labels.astype(np.int64) if labels.dtype.kind == "f" and not fractional else labels)[
-            codes
-        ]
+        if labels.dtype.kind == "f" and not fractional:
+            labels = labels.astype(np.int64)
+        return labels[codes]
 
-    def _reading(self, leave_out: dict[str, Bools]) -> Reading:
-        roles, layout = self.roles, self.layout
+    def _reading(self, leave_out: dict[str, Bools], episodes: Ints | None) -> Reading:
+        roles, options = self.roles, self.options
         columns = {
             "states": ", ".join(roles.states),
             "next states": ", ".join(roles.next_states) or "the next row of the same episode",
@@ -352,17 +351,19 @@ class Log:
             },
             **roles.single,
         }
+        if episodes is not None and self.ids is None:
+            columns["episodes"] = f"{len(np.unique(episodes)):,}, with no column to name them"
         if self.formula is not None:
             columns["rewards"] = getattr(self.formula, "__name__", str(self.formula))
         if "done" in columns and "terminated" not in columns:
             unless = f" unless {columns['truncated']}" if "truncated" in columns else ""
             columns["terminated"] = columns.pop("done") + unless
-        if layout.single_decisions:
+        if options.single_decisions:
             columns["next states"] = "none, as each decision stands alone"
-        elif layout.episode_end is not None:
-            columns["episodes that stop with no flag"] = layout.episode_end
-        if layout.shifts:
-            moved = "actions and rewards" if layout.lagged == "both" else layout.lagged
+        elif options.episode_end is not None:
+            columns["episodes that stop with no flag"] = options.episode_end
+        if options.shifts:
+            moved = "actions and rewards" if options.lagged == "both" else options.lagged
             columns["taken from the next row"] = str(moved)
         if unused := [name for name in roles.unused if name]:
             columns["other columns"] = listed(unused)

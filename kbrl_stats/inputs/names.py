@@ -57,6 +57,11 @@ ENDING = re.compile(
     r"(^|_)(termina[a-z]+|truncat[a-z]+|timeouts?|time_limit|dones?|finished)(_|$)"
     r"|^(is_|episode_|ep_)?(end|ended|last|over|reset)$"
 )
+_NEEDED = {
+    "states": "a column for each coordinate of the state",
+    "actions": "the action's column",
+    "rewards": "the reward's column, or a formula of columns,",
+}
 _STATE = re.compile(r"(?:observations?|states?|obs)(?:_?(?=\d)|_|$)(.*)|[sx]_?(\d+)")
 _NEXT = re.compile(r"(?:next|new)_?(.+)|(.+?)_(?:next|new|after|prime|tp1)(_.+|\d+)?")
 _PRIMED = re.compile(r"([sx])_?p(_?\d+)?")  # sp, for s′
@@ -89,8 +94,11 @@ def snake_case(name: object) -> str:
     return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
 
 
-def assign(columns: Sequence[str], given: Mapping[str, Names | None]) -> Roles:
-    """Give each part its columns. An empty name, as in steps="", says that there is none."""
+def assign(columns: Sequence[str], given: Mapping[str, Names | None], formula: bool) -> Roles:
+    """Give each part its columns. An empty name, as in steps="", says that there is none.
+
+    With a `formula`, the rewards need no column.
+    """
     named = {part: find(part, names, columns) for part, names in given.items() if names is not None}
     for part in USUAL.keys() & named.keys():
         if len(named[part]) > 1:
@@ -104,11 +112,11 @@ def assign(columns: Sequence[str], given: Mapping[str, Names | None]) -> Roles:
         if found := named[part] if part in named else _usual(part, usual, free, twins):
             single[part] = found[0]
     free = [c for c in columns if c not in taken and c not in single.values()]
-    free = [c for c in free if not is_row_number(c)]
-    free = [
-        c for c in free if snake_case(c) not in USUAL["rewards"][:2]
-    ]  # passed over for a formula
-    states = named.get("states") or _states(free, columns)
+    # A column called reward that was passed over for a formula is no state either.
+    free = [c for c in free if not is_row_number(c) and snake_case(c) not in USUAL["rewards"][:2]]
+    states = named.get("states") or _states(free)
+    rewards = formula or "rewards" in single
+    _refuse_missing(columns, states=bool(states), actions="actions" in single, rewards=rewards)
     refuse_many_coordinates(len(states))
     for column in set(categories).difference(states):
         raise InputError(f"The category {column} must also be among the {option('states')}.")
@@ -149,13 +157,6 @@ def listed(columns: Sequence[str]) -> str:
     return ", ".join(columns[:40]) + more
 
 
-def missing(part: str, columns: Sequence[str], more: str = "") -> InputError:
-    return InputError(
-        f"No column is recognised as the {part}. Name it with {option(part)}{more}. "
-        f"The columns are: {listed(columns)}."
-    )
-
-
 def option(part: str, value: Names | bool | None = None) -> str:
     """An option as written in Python and on the command line."""
     flag = f"--{part.replace('_', '-')}"
@@ -177,6 +178,16 @@ def find(part: str, names: Names, columns: Sequence[str]) -> tuple[str, ...]:
             raise unknown(f"column for {part},", name, columns)
         found.append(_only(part, alike))
     return tuple(found)
+
+
+def _refuse_missing(columns: Sequence[str], **found: bool) -> None:
+    """Ask for all that is missing at once."""
+    if parts := [part for part in found if not found[part]]:
+        wanted = "; ".join(f"{_NEEDED[part]} with {option(part)}" for part in parts)
+        raise InputError(
+            f"No column is recognised as the {' or the '.join(parts)}. Name {wanted}. "
+            f"The columns are: {listed(columns)}."
+        )
 
 
 def _grouped(columns: Iterable[str], key: Callable[[str], str | None]) -> _Groups:
@@ -227,12 +238,12 @@ def _twins(free: Iterable[str]) -> _Groups:
     return twins
 
 
-def _states(free: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
+def _states(free: Sequence[str]) -> tuple[str, ...]:
     twins = _twins(free)
     current = twins[None]
     states = [c for c in current if twins[_coordinate(c)] or _STATE.fullmatch(snake_case(c))]
     if not states and len(current) != 1:
-        raise missing("states", columns, ", one column per coordinate")
+        return ()
     for alike in _grouped(states, snake_case).values():
         _only("state", alike)
     numbers = [re.fullmatch(r"state:(\d+)", _coordinate(state)) for state in states]

@@ -166,9 +166,8 @@ class Cells:
 
     def in_order(self, *names: str) -> bool:
         """Whether these columns stand from left to right."""
-        return bool(
-            (np.diff([self._table.frame.columns.get_loc(name) for name in names]) > 0).all()
-        )
+        places = [self._table.frame.columns.get_loc(name) for name in names]
+        return bool((np.diff(places) > 0).all())
 
     def is_repeated(self, name: str) -> bool:
         return isinstance(self._table.frame[name], pd.DataFrame)
@@ -205,8 +204,7 @@ class Cells:
 
     def place(self, rows: Any) -> str:
         """The first of these rows, as the user would find it."""
-        word, _, aside = self._table.row_word.partition(" ")
-        return f"{word} {self._table.frame.index[np.argmax(rows)]} {aside}".strip()
+        return f"row {self._table.frame.index[np.argmax(rows)]}{self._table.counting}"
 
     def _column(self, name: str) -> pd.Series:
         column = self._table.frame[name]
@@ -258,10 +256,8 @@ class Cells:
         point, comma, unclear = 0, 0, None
         for name, bare in ((name, _bare(text)) for name, text in texts.items()):
             as_point, as_comma = (bare.str.fullmatch(_number(m)).fillna(False) for m in ".,")
-            point, comma = (
-                point + (as_point & ~as_comma).sum(),
-                comma + (as_comma & ~as_point).sum(),
-            )
+            point += (as_point & ~as_comma).sum()
+            comma += (as_comma & ~as_point).sum()
             either = as_point & as_comma & bare.str.contains(",", regex=False).fillna(False)
             unclear = unclear or ((name, either) if either.any() else None)
         if unclear and not (point or comma):

@@ -109,13 +109,9 @@ def read_transitions(
         **{"episodes": episodes, "steps": steps, "categories": categories},
         "done": None if terminated is None else "",
     }
-    roles = names.assign(columns, given)
-    if "actions" not in roles.single:
-        raise names.missing("actions", columns)
-    if formula is None and "rewards" not in roles.single:
-        raise names.missing("rewards", columns, ", as a column or a formula of columns")
-    layout = RowOptions(episode_end, lagged, bool(single_decisions), drop_incomplete)
-    return Log(table, roles, formula, decimal, layout).transitions()
+    roles = names.assign(columns, given, formula is not None)
+    options = RowOptions(episode_end, lagged, bool(single_decisions), drop_incomplete)
+    return Log(table, roles, formula, decimal, options).transitions()
 
 
 def read_states(

@@ -45,7 +45,8 @@ class RawTable:
     """Named columns, whose index is the row's number in the source; and rows left out so far."""
 
     frame: pd.DataFrame
-    row_word: str = "row"
+    #: Words that follow a row's number in a message.
+    counting: str = ""
     left_out: Counter[str] = field(default_factory=Counter)
     delimiter: str = ""
 
@@ -79,7 +80,7 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
-    return RawTable(frame.reset_index(drop=True), "row (counting from 0)")
+    return RawTable(frame.reset_index(drop=True), " (counting from 0)")
 
 
 def _from_file(path: Path, header_names: Collection[str], encoding: str) -> RawTable:

@@ -32,6 +32,16 @@ def read(tmp_path):
     return read_text
 
 
+def test_every_part_that_has_no_column_is_asked_for_at_once(read):
+    with pytest.raises(InputError, match=r"--states.*--actions.*--rewards.*plan, use, call, gain"):
+        read("plan,use,call,gain\nPro,3,yes,1\nPlus,4,no,2\n")
+
+
+def test_the_reading_counts_episodes_that_no_column_names(read):
+    unnamed = "\n".join(line.partition(",")[2] for line in CLEAN.splitlines())
+    assert read(unnamed).reading.facts()["episodes"].startswith("3, ")
+
+
 def rows_of(data):
     successors = np.where(data.terminated[:, None], 0, data.next_states)
     columns = (data.states, data.codes, data.rewards, successors, data.terminated)
