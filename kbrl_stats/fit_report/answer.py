@@ -11,7 +11,14 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.intervals.targets import MeanInterval
 from kbrl_stats.fit_report.decisions import Decision
-from kbrl_stats.fit_report.numerals import estimate_with_limits, figure, percent, rounded, share
+from kbrl_stats.fit_report.numerals import (
+    action,
+    estimate_with_limits,
+    figure,
+    percent,
+    rounded,
+    share,
+)
 from kbrl_stats.report.wording import counted
 
 _MOSTLY = 0.5  # of the logged states
@@ -34,7 +41,7 @@ class Answer:
     def improvement(self) -> MeanInterval | InputError:
         fit = self.decision.fit
         if len(fit.actions) == 1:
-            return InputError(f"It has only action {fit.actions[0]}, which the policy repeats.")
+            return InputError(f"It has only {action(fit.actions[0])}, which the policy repeats.")
         try:
             return fit.improvement_interval(self._starts[0], self.decision.level)
         except InputError as error:

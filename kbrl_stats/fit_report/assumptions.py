@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kbrl_stats.estimators.kbrl import KBRLFit
+from kbrl_stats.fit_report.numerals import action
 from kbrl_stats.smoothing.duplicates import row_labels
 
 _LEVEL = 0.01  # of the test of uniform starts
@@ -83,7 +84,7 @@ def _uniformity(fit: KBRLFit) -> _Row:
     return (
         assumption,
         _status(worst.pvalue * len(tests) < _LEVEL),
-        f"Least uniform: {name} under action {label}, Kolmogorov distance {worst.statistic:.2f}.",
+        f"Least uniform: {name} under {action(label)}, Kolmogorov distance {worst.statistic:.2f}.",
         cost,
     )
 

@@ -14,8 +14,9 @@ from kbrl_stats.estimators.bandwidth.choice import typical_bandwidth
 from kbrl_stats.estimators.kbrl import KBRLFit
 from kbrl_stats.fit_report.decisions import Decision
 from kbrl_stats.fit_report.grid import Axis
-from kbrl_stats.fit_report.numerals import listed, percent
+from kbrl_stats.fit_report.numerals import percent
 from kbrl_stats.fit_report.survey import MOST_DRAWN
+from kbrl_stats.report.wording import in_series
 
 _MOST_MAPS = 4
 _MOST_HELD = 10  # coordinates whose values a caption gives
@@ -149,7 +150,7 @@ class Figures:
             return ""
         values = [f"{grid.axes[k].name} = {grid.axes[k].text(grid.centre[k])}" for k in held]
         values = values[:_MOST_HELD] + ["so on"] * (len(held) > _MOST_HELD)
-        return f" Coordinates that a panel does not vary are held at {listed(values)}."
+        return f" Coordinates that a panel does not vary are held at {in_series(values)}."
 
     def _along_lines(
         self, name: str, caption: str, layers: list[pd.DataFrame], y_label: str, log_y: bool = False

@@ -15,19 +15,22 @@ from kbrl_stats.runner.files import exclusive
 
 TITLE = "A policy from logged transitions"
 FIT, PREDICTIONS, PAGE = FILES = ("fit.npz", "predictions.csv", "index.html")
-LATER_PREDICTIONS = "predictions-decision-{}.csv"
+_LATER = "predictions-decision-*.csv"
+
+
+def predictions_file(t: int) -> str:
+    return _LATER.replace("*", str(t + 1)) if t else PREDICTIONS
 
 
 def check(folder: Path) -> list[Path]:
     """Refuse a folder where a fit would touch anything else; return the files it would replace."""
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be a folder: a file is in its way. Choose another.")
-    later = LATER_PREDICTIONS.format("*")
     listing = (folder / LISTING).read_text("utf-8") if (folder / LISTING).exists() else ""
     listed = {line.partition("\t")[0] for line in listing.splitlines()}
-    if _holds_a_study(folder) or not all(fnmatch(name, later) for name in listed - {*FILES}):
+    if _holds_a_study(folder) or not all(fnmatch(name, _LATER) for name in listed - {*FILES}):
         raise InputError(f"{folder} holds a study's results or report. Choose another folder.")
-    names = [*FILES, *(path.name for path in folder.glob(later))]
+    names = [*FILES, *(path.name for path in folder.glob(_LATER))]
     Folder(folder, *(names[len(FILES) :] if _holds_an_unlisted_fit(folder) else names))
     return [folder / name for name in names]
 

@@ -154,18 +154,12 @@ def idle(fit: KBRLFit) -> Bools:
 
 def distinct_among(states: Floats, most: int) -> tuple[Floats, Ints]:
     """The distinct states and their counts; if there are more than `most`, those of a sample."""
-    ordered = evenly_among(states, len(states))
+    ordered = states[np.lexsort(states.T[::-1])]
     firsts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)])
     if len(firsts) > most:
-        return distinct_among(evenly_among(ordered, most), most)
+        evenly = (2 * np.arange(most) + 1) * len(ordered) // (2 * most)
+        return distinct_among(ordered[evenly], most)
     return ordered[firsts], np.diff(firsts, append=len(ordered))
-
-
-def evenly_among(states: Floats, most: int) -> Floats:
-    """At most `most` of the states, whatever the order of the rows."""
-    ordered = states[np.lexsort(states.T[::-1])]
-    count = min(most, len(states))
-    return ordered[(2 * np.arange(count) + 1) * len(states) // (2 * count)]
 
 
 def _inliers(values: Floats, counts: Ints) -> slice:

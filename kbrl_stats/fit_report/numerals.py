@@ -1,6 +1,6 @@
-"""States, values and shares as text, with the digits that matter in the user's own units."""
+"""States, actions, values and shares as text, with the digits that matter in the user's units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,7 +23,12 @@ def estimate_with_limits(estimate: float, low: float, high: float, lead: str = "
 
 def rounded(value: float, width: float) -> str:
     """With the digits that matter within limits so wide, and never a zero that is not one."""
-    return in_full(to_within(value, min(width / 20, abs(value))))
+    error = min(width / 20, abs(value))
+    text = in_full(to_within(value, error))
+    if not 1e-4 <= error < 1 or "e" in text:
+        return text
+    whole, _, decimals = text.partition(".")
+    return f"{whole}.{decimals:0<{-int(np.floor(np.log10(error)))}}"
 
 
 def to_within(value: float, error: float, direction: Callable[[float], float] = round) -> float:
@@ -53,5 +58,6 @@ def percent(level: float) -> str:
     return f"{100 * level:.10g}%"
 
 
-def listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+def action(label: object) -> str:
+    """As “wait”, or as action 2."""
+    return f"“{label}”" if isinstance(label, str) else f"action {label}"

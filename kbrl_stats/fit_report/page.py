@@ -22,15 +22,7 @@ from kbrl_stats.fit_report.answer import Answer
 from kbrl_stats.fit_report.assumptions import assumptions
 from kbrl_stats.fit_report.charts import Figures, validation
 from kbrl_stats.fit_report.decisions import Decision, decisions
-from kbrl_stats.fit_report.folder import (
-    FIT,
-    LATER_PREDICTIONS,
-    PAGE,
-    PREDICTIONS,
-    TITLE,
-    check,
-    writing,
-)
+from kbrl_stats.fit_report.folder import FIT, PAGE, TITLE, check, predictions_file, writing
 from kbrl_stats.inputs.reader import read_states
 from kbrl_stats.report.delimited import csv
 from kbrl_stats.report.document import Report, Section
@@ -57,7 +49,6 @@ class Appraisal:
     fit : a fit from `KBRL` or `WindowedKBRL`, with at most 50 actions
     level : the confidence level of every limit
     notes : sentences to add to the findings
-    command : the command that the page gives for making it again
 
     Attributes
     ----------
@@ -82,16 +73,14 @@ class Appraisal:
     >>> print(appraisal.answer[0])  # doctest: +ELLIPSIS
     Yes. The policy earns 0.1... more than the logged behaviour (95% limits 0.1... to 0.1...).
     >>> print(appraisal.findings[1])  # doctest: +ELLIPSIS
-    It switches from action wait to treat near x0 = 0...
+    It switches from “wait” to “treat” near x0 = 0...
     >>> appraisal.predictions([0.2, 0.8])[["x0", "policy", "policy_is_clear"]]
         x0 policy  policy_is_clear
     0  0.2   wait             True
     1  0.8  treat             True
     """
 
-    def __init__(
-        self, fit: KBRLFit, level: float = 0.95, *, notes: Sequence[str] = (), command: str = ""
-    ) -> None:
+    def __init__(self, fit: KBRLFit, level: float = 0.95, *, notes: Sequence[str] = ()) -> None:
         if not isinstance(fit, KBRLFit):
             raise InputError(
                 f"Appraisal needs a fit from KBRL or WindowedKBRL, not {type(fit).__name__}: its "
@@ -100,7 +89,7 @@ class Appraisal:
         count("The number of actions on a page", len(fit.actions), at_most=MOST_ACTIONS)
         self.fit = fit.keeping_to_tried()
         self._level = number("level", level, above=0, below=1)
-        self._notes, self._command = notes, command
+        self._notes = notes
         self._decisions = decisions(self.fit, self._level)
         self._answer = Answer(self._decisions[0])
         self.question = self._answer.question
@@ -157,10 +146,8 @@ class Appraisal:
         them too. An earlier fit's files are replaced; if any other would be, nothing is written.
         """
         check(folder := Path(folder))
-        report, texts = self.report(), {}
-        for t in (each.t for each in self._decisions):
-            name = LATER_PREDICTIONS.format(t + 1) if t else PREDICTIONS
-            texts[name] = csv(self.predictions(states, t))
+        report, times = self.report(), [each.t for each in self._decisions]
+        texts = {predictions_file(t): csv(self.predictions(states, t)) for t in times}
         with writing(folder) as files:
             self.fit.save(files.path(FIT))
             for name, text in texts.items():
@@ -169,12 +156,8 @@ class Appraisal:
 
     def report(self) -> Report:
         """The page's content, before it is written in any format."""
-        return Report(
-            title=TITLE,
-            sections=tuple(self._sections()),
-            provenance={"kbrl_stats": __version__},
-            command=self._command,
-        )
+        versions = {"kbrl_stats": __version__}
+        return Report(title=TITLE, sections=tuple(self._sections()), provenance=versions)
 
     def _checked(self, states: ArrayLike) -> Floats:
         data = self.fit.data

@@ -11,7 +11,7 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.estimators.kbrl import KBRLFit
 from kbrl_stats.fit_report.decisions import Decision
 from kbrl_stats.fit_report.grid import Axis
-from kbrl_stats.fit_report.numerals import figure, in_full, listed, percent, share, to_within
+from kbrl_stats.fit_report.numerals import action, figure, in_full, percent, share, to_within
 from kbrl_stats.fit_report.ranges import (
     CLEAR,
     UNRIVALLED,
@@ -20,7 +20,7 @@ from kbrl_stats.fit_report.ranges import (
     only_axis,
     policy_ranges,
 )
-from kbrl_stats.report.wording import counted
+from kbrl_stats.report.wording import counted, in_series
 
 _MOST_SWITCHES = 4
 _MOST_NAMED = 3  # actions that get a caution each
@@ -39,7 +39,7 @@ def findings(fit: KBRLFit, decisions: list[Decision], worth: str) -> Iterator[st
     yield worth
     if names := np.array(fit.data.state_names)[np.isinf(fit.widths[0])].tolist():
         why = "idle, showing no effect on the values" if fit.bandwidth_choice else "asked"
-        yield f"The fit dropped {listed(names)} as {why}."
+        yield f"The fit dropped {in_series(names)} as {why}."
     if not fit.pooled:
         yield "The steps behave differently, so the fit pools them only as far as the data allow."
     if fit.copies:
@@ -60,12 +60,12 @@ def _introduction(decision: Decision) -> str:
 
 def _policy(decision: Decision) -> Iterator[str]:
     fit, grid, census = decision.fit, decision.grid, decision.census
-    shares = zip(fit.actions, census.share(census.chances), strict=True)
+    shares = zip(_names(decision), census.share(census.chances), strict=True)
     if census.random.any():
-        means = listed([f"{share(s)} for action {a}" for a, s in shares if s])
+        means = in_series([f"{share(s)} for {a}" for a, s in shares if s])
         yield f"The policy is random. Its mean probability at {_counted(decision)} is {means}."
         return
-    taken = ", ".join(f"action {a} at {share(s)}" for a, s in shares if s)
+    taken = in_series([f"{a} at {share(s)}" for a, s in shares if s])
     text = f"Of {_counted(decision)}, the policy takes {taken}."
     if fit.given_policy is None:
         clear = share(np.average(decision.survey.clear[grid.logged], weights=grid.counts), 0)
@@ -81,6 +81,14 @@ def _policy(decision: Decision) -> Iterator[str]:
             yield from _evidence(decision)
 
 
+def _names(decision: Decision) -> list[str]:
+    return list(map(action, decision.fit.actions))
+
+
+def _opening(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
 def _counted(decision: Decision) -> str:
     rows = decision.census.counts.sum()
     return "the logged states" if rows == len(decision.states) else f"{rows:,} logged states"
@@ -93,26 +101,26 @@ def _among(decision: Decision) -> str:
 
 
 def _switches(decision: Decision) -> Iterator[str]:
-    axis, labels, ranges = only_axis(decision)[1], decision.fit.actions, policy_ranges(decision)
+    axis, names, ranges = only_axis(decision)[1], _names(decision), policy_ranges(decision)
     codes = dict.fromkeys(each.code for each in ranges)
     if axis.few and len(codes) > 1:
         places = {code: _places(axis, [r for r in ranges if r.code == code]) for code in codes}
-        yield f"It takes {'; '.join(f'action {labels[a]} {at}' for a, at in places.items())}."
+        yield f"It takes {'; '.join(f'{names[a]} {at}' for a, at in places.items())}."
         return
     for group in _grouped(ranges):
-        first, last = labels[group[0][0].code], labels[group[-1][1].code]
+        first, last = names[group[0][0].code], names[group[-1][1].code]
         start, end = _switch(axis, *group[0])[0], _switch(axis, *group[-1])[1]
         where = f"{axis.name} = {start}"
         where = f"near {where}" if start == end else f"between {where} and {end}"
         if len(group) == 1:
-            yield f"It switches from action {first} to {last} {where}."
+            yield f"It switches from {first} to {last} {where}."
         else:
             actions = len({each.code for switch in group for each in switch})
             among = f", among {actions} actions" * (actions > 2)
             sides = "on either side" if first == last else f"just below that, and {last} just above"
             yield (
                 f"It changes its action at least {len(group)} times {where}{among}. "
-                f"It takes action {first} {sides}."
+                f"It takes {first} {sides}."
             )
 
 
@@ -139,10 +147,10 @@ def _switch(axis: Axis, before: Range, after: Range) -> tuple[str, str]:
 
 
 def _evidence(decision: Decision) -> Iterator[str]:
-    axis, labels, found = only_axis(decision)[1], decision.fit.actions, evidence_ranges(decision)
-    better = "better" if len(labels) == 2 else f"the best{_among(decision)}"
+    axis, names, found = only_axis(decision)[1], _names(decision), evidence_ranges(decision)
+    better = "better" if len(names) == 2 else f"the best{_among(decision)}"
     clear = [
-        f"action {labels[a]} is clearly {better} {_places(axis, ranges)}"
+        f"{names[a]} is clearly {better} {_places(axis, ranges)}"
         for (a, kind), ranges in found.items()
         if kind == CLEAR
     ]
@@ -150,21 +158,20 @@ def _evidence(decision: Decision) -> Iterator[str]:
     if not clear:
         clear = ["no action is clearly the best anywhere"]
     elif others:
-        names = listed([str(labels[a]) for a in sorted(others)])
-        subject = f"action {names} is" if len(others) == 1 else f"actions {names} are"
-        clear.append(f"{subject} nowhere clearly {better}")
+        subject = in_series([names[a] for a in sorted(others)])
+        clear.append(f"{subject} {'is' if len(others) == 1 else 'are'} nowhere clearly {better}")
     along = f" and along {axis.name}" * (decision.fit.data.dim > 1 and not axis.few)
     yield f"At the {percent(decision.level)} level{along}, {'; '.join(clear)}."
     for (a, kind), ranges in found.items():
         if kind == UNRIVALLED and (wide := [each for each in ranges if each.share >= _SIZEABLE]):
-            yield f"Action {labels[a]} is the only one tried {_places(axis, wide)}."
+            yield _opening(f"{names[a]} is the only one tried {_places(axis, wide)}.")
 
 
 def _places(axis: Axis, ranges: list[Range]) -> str:
     if not axis.few:
-        return listed([_place(axis, each) for each in ranges])
+        return in_series([_place(axis, each) for each in ranges])
     values = [x for each in ranges for x in axis.values if each.low <= x <= each.high]
-    return f"at {axis.name} = {listed([axis.text(x) for x in values])}"
+    return f"at {axis.name} = {in_series([axis.text(x) for x in values])}"
 
 
 def _place(axis: Axis, where: Range) -> str:
@@ -186,7 +193,7 @@ def _span(decision: Decision, states: Floats) -> str:
     k, axis = only_axis(decision)
     x = np.unique(states[:, k])
     if axis.labels or len(x) == 1:
-        return f", at {axis.name} = {listed([axis.text(each) for each in x])}"
+        return f", at {axis.name} = {in_series([axis.text(each) for each in x])}"
     return f", all between {axis.name} = {axis.text(x[0])} and {axis.text(x[-1])}"
 
 
@@ -220,7 +227,7 @@ def cautions(fit: KBRLFit, decisions: list[Decision]) -> Iterator[str]:
 
 def _coverage(decision: Decision) -> Iterator[str]:
     """Where the log has too little to go on, and what the page leaves out."""
-    fit, census = decision.fit, decision.census
+    names, census = _names(decision), decision.census
 
     def at(where: Any) -> str:
         places = _span(decision, census.states[where])
@@ -230,7 +237,7 @@ def _coverage(decision: Decision) -> Iterator[str]:
     if len(actions := np.flatnonzero(lacking.any(axis=0))) > _MOST_NAMED:
         yield f"Some action {seldom} {at(lacking.any(axis=1))}."
     else:
-        yield from (f"Action {fit.actions[a]} {seldom} {at(lacking[:, a])}." for a in actions)
+        yield from (_opening(f"{names[a]} {seldom} {at(lacking[:, a])}.") for a in actions)
     if (blind := (lacking & (census.chances > 0)).any(axis=1)).any():
         yield f"The policy's own action {seldom} {at(blind)}."
     for axis in (decision.grid.axes[k] for k in decision.grid.lines):

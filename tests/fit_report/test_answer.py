@@ -8,6 +8,7 @@ import pytest
 
 import kbrl_stats as ks
 from kbrl_stats.cli import main
+from kbrl_stats.fit_report.numerals import rounded
 from tests.fit_report.test_sentences import numbers
 
 
@@ -109,7 +110,7 @@ def test_a_random_policy_is_shown_by_its_probabilities():
     data = trial(lambda x: 1.0)
     appraisal = ks.Appraisal(ks.KBRL(0.9).evaluate(data, policy))
     mean = policy(data.states)[:, 0].mean()
-    assert f"{mean:.1%} for action treat" in appraisal.findings[1]
+    assert f"{mean:.1%} for “treat”" in appraisal.findings[1]
     table = appraisal.predictions([0.2, 0.8])
     assert table["probability[treat]"].tolist() == [0, 0.4]
     assert table.policy.fillna("").tolist() == ["wait", ""]
@@ -125,3 +126,8 @@ def test_the_answer_for_one_long_run_does_not_hang_on_its_first_state():
     data = ks.Transitions(x[:-1], acts, rewards, x[1:], episodes=np.zeros(1000))
     found = ks.Appraisal(ks.KBRL(0.1).fit(data), 0.99).improvement
     assert found.low < 0.5 / 0.9 < found.high
+
+
+def test_limits_keep_their_trailing_zeros():
+    assert [rounded(x, 4.2) for x in (3.01, 5.14, -7.2)] == ["3.0", "5.1", "−7.2"]
+    assert [rounded(x, 64) for x in (131.2, 0.004)] == ["131", "0.004"]

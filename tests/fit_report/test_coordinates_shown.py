@@ -53,7 +53,7 @@ def test_the_command_takes_and_gives_labels(tmp_path, capsys):
     assert main(["fit", str(tmp_path / "log.csv"), "--discount", "0", *options]) == 0
     table = pd.read_csv(tmp_path / "predictions.csv")
     assert (table.state.tolist(), table.policy.tolist()) == ([20, 30], ["treat", "wait"])
-    assert "wait at state = 10 and 30; action treat at state = 20." in capsys.readouterr().out
+    assert "“wait” at state = 10 and 30; “treat” at state = 20." in capsys.readouterr().out
 
 
 def test_idle_coordinates_are_named_and_the_one_that_counts_gets_its_threshold():
@@ -61,7 +61,7 @@ def test_idle_coordinates_are_named_and_the_one_that_counts_gets_its_threshold()
     states = dict(zip(["noise", "marker", "hour"], rng.random((3, 2000)), strict=True))
     appraisal = appraised(log_of(states, states["marker"] - 0.3, rng), *states)
     assert "The fit dropped noise and hour as idle" in appraisal.findings[-1]
-    assert appraisal.findings[1].startswith("It switches from action wait to treat near marker")
+    assert appraisal.findings[1].startswith("It switches from “wait” to “treat” near marker")
     assert float(appraisal.findings[1].split()[-1][:-1]) == pytest.approx(0.3, abs=0.05)
     drawn = charts(appraisal)
     assert "policy" not in drawn

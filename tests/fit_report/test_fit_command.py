@@ -155,7 +155,7 @@ def test_each_decision_is_reported_at_its_own_states(tmp_path, capsys):
     assert first.state.max() < 1
     assert second.state.min() > 0.5
     printed = capsys.readouterr().out
-    assert re.search(r"first of 2 .*action a at 100.*Decision 2 .*action b at 100", printed, re.S)
+    assert re.search(r"first of 2 .*“a” at 100.*Decision 2 .*“b” at 100", printed, re.S)
     _, low, high = headline(printed)
     assert 3.8 < low < 4 < high < 4.2
     run(log, tmp_path, *options, "1")

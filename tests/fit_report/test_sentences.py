@@ -64,7 +64,7 @@ def appraisal(request):
 
 
 def test_a_switch_is_the_fits_own_to_the_digits_shown(appraisal):
-    pattern = rf"switches from action (\w+) to (\w+) near \w+ = ({NUMBER})"
+    pattern = rf"switches from “(\w+)” to “(\w+)” near \w+ = ({NUMBER})"
     switches = re.findall(pattern, said(appraisal))
     assert switches
     for before, after, text in switches:
@@ -77,7 +77,7 @@ def test_the_ranges_called_clear_are_clear_and_are_all_there_are(appraisal):
     x = np.random.default_rng(1).choice(fit.data.states[:, 0], 500)
     x = x[(x != 9999) & (x != -999)]
     for action, other in (fit.actions, fit.actions[::-1]):
-        clause = re.search(rf"{action} is clearly better (.*?)(;|\. )", said(appraisal))
+        clause = re.search(rf"“{action}” is clearly better (.*?)(;|\. )", said(appraisal))
         ranges = re.findall(rf"from {NUMBER} to {NUMBER}", clause[1] if clause else "")
         ends = np.reshape([numbers(each) for each in ranges], (-1, 2))
         stated = ((ends[:, 0] <= x[:, None]) & (x[:, None] <= ends[:, 1])).any(axis=1)
@@ -90,7 +90,7 @@ def test_the_ranges_called_clear_are_clear_and_are_all_there_are(appraisal):
 def test_the_shares_are_those_of_all_the_logged_states(appraisal):
     taken = appraisal.fit.policy(appraisal.fit.data.states)
     for action in np.unique(taken):
-        assert f"action {action} at {(taken == action).mean():.1%}" in appraisal.findings[0]
+        assert f"“{action}” at {(taken == action).mean():.1%}" in appraisal.findings[0]
 
 
 def test_the_predictions_lie_among_the_data(appraisal):
@@ -128,9 +128,9 @@ def test_an_action_is_not_called_better_where_its_rival_was_never_tried():
     rng = np.random.default_rng(0)
     x = rng.random(2000)
     text = said(one_decision(x, x - 0.7, rng, allowed=x > 0.4, bandwidth=0.1))
-    start, end = numbers(re.search(r"wait is clearly better from \S+ to \S+;", text)[0])
+    start, end = numbers(re.search(r"“wait” is clearly better from \S+ to \S+;", text)[0])
     assert 0.25 < start < 0.5 < end < 0.7
-    assert "Action wait is the only one tried from 0.0" in text
+    assert "“wait” is the only one tried from 0.0" in text
 
 
 def test_whole_numbers_are_shown_at_whole_numbers():
@@ -138,7 +138,7 @@ def test_whole_numbers_are_shown_at_whole_numbers():
     age = rng.integers(18, 80, 2000)
     appraisal = one_decision(age, (age - 50.5) / 5, rng)
     assert appraisal.predictions().x0.tolist() == list(range(18, 80))
-    assert "from action wait to treat between x0 = 50 and 51." in said(appraisal)
+    assert "from “wait” to “treat” between x0 = 50 and 51." in said(appraisal)
 
 
 def headline(appraisal):
@@ -189,7 +189,7 @@ def test_figures_of_two_distant_sites_pass_through_the_data(dim):
     tiles = charts["policy"].query("panel == 'Where it is clear'").value
     assert min((tiles == "treat").mean(), (tiles == "wait").mean()) > 0.05
     taken = appraisal.fit.policy(x)
-    assert f"treat at {(taken == 'treat').mean():.1%}" in appraisal.findings[0]
+    assert f"“treat” at {(taken == 'treat').mean():.1%}" in appraisal.findings[0]
     gain = appraisal.fit.difference_interval(x, "treat", "wait")
     clear = (gain.low > 0) | (gain.high < 0)
     stated = numbers(re.search(r"clearly the best at \d+%", appraisal.findings[0])[0])[0]
