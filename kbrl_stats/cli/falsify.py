@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kbrl_stats.cli import terminal
-from kbrl_stats.cli.studies import Jobs, Seed
+from kbrl_stats.cli.studies import Jobs, Seed, run_options
 from kbrl_stats.errors import InputError
 
 
@@ -34,7 +34,6 @@ def falsify(
         The most points to try for each claim; for an Lp bound, the most random starts.
     """
     from kbrl_stats.study.falsify import falsify
-    from kbrl_stats.study.run import Options
     from kbrl_stats.study.search import built_in
     from kbrl_stats.study.search.over_ranges import RangeSearch
     from kbrl_stats.study.spec import Spec, name_for_command
@@ -57,11 +56,9 @@ def falsify(
         words += [word for value in values if value is not None for word in (option, str(value))]
 
     folder = out or Path("results", f"falsify-{name}")
-    options = Options(warn=terminal.note, inform=terminal.note)
-    found = falsify(searches, folder, options, command=shlex.join(words), jobs=jobs)
+    found = falsify(searches, folder, run_options(), command=shlex.join(words), jobs=jobs)
 
-    rows = [(one.claim.id, one.verdict, one.claim.title) for one in found.judgements]
-    terminal.show_table(("Claim", "Verdict", "Title"), rows)
+    terminal.show_verdicts(found.judgements)
     print(*found.answers, sep="\n")
     for attempt in found.attempts:
         for message in (*attempt.judgement.reasons, *attempt.results.warnings):

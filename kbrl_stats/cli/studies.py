@@ -61,7 +61,7 @@ def validate(
         problem=problem, seed=seed, only=only or (), full=full, jobs=jobs, markdown=markdown
     )
     name = "validate" if problem is None else f"validate-{problem.rpartition(':')[2]}"
-    validation = validate(request, out or Path("results", name), _options(retry_failed))
+    validation = validate(request, out or Path("results", name), run_options(retry_failed))
     statuses = []
     for name, own in validation.gallery.items():
         print(f"The gallery's problem {name}:")
@@ -95,7 +95,7 @@ def run(
     loaded = _load(study, full, seed=seed, replicates=replicates)
     with workers(loaded, jobs, scheduler) as pool:
         folder = out or Path("results", loaded.spec.name)
-        results = run(loaded, folder, pool, _options(retry_failed))
+        results = run(loaded, folder, pool, run_options(retry_failed))
     status = terminal.conclude(results)
     return 2 if results.failure is not None and results.failure.bad_input else status
 
@@ -131,6 +131,7 @@ def table(
     *,
     column: list[str] | None = None,
     digits: int | None = None,
+    caption: str | None = None,
 ) -> int:
     """Print one table of stored results as LaTeX, or list the tables with their columns.
 
@@ -144,6 +145,8 @@ def table(
         Show this column, with its Monte-Carlo error; may be repeated.
     digits
         Decimal places; by default as many as each error justifies.
+    caption
+        Plain text, in place of the report's.
     """
     from kbrl_stats.study.results import open_results
 
@@ -155,7 +158,7 @@ def table(
         ]
         terminal.show_table(("Table", "Columns"), rows)
     else:
-        print(stored.table(name, column, digits), end="")
+        print(stored.table(name, column, digits, caption), end="")
     return 0
 
 
@@ -226,7 +229,7 @@ def _load(study: str, full: bool, **changes: Any) -> ResolvedStudy:
         raise InputError(f"{study}: {error}") from error
 
 
-def _options(retry_failed: bool) -> Options:
+def run_options(retry_failed: bool = False) -> Options:
     from kbrl_stats.study.run import Options
 
     return Options(warn=terminal.note, inform=terminal.note, retry_failed=retry_failed)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from kbrl_stats.diagnostics.verdicts import Judgement
     from kbrl_stats.study.plan import Plan
     from kbrl_stats.study.results import Stored
 
@@ -38,14 +38,18 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print()
 
 
+def show_verdicts(judgements: Sequence[Judgement]) -> None:
+    rows = [(j.claim.id, j.verdict, j.claim.title) for j in judgements]
+    show_table(("Claim", "Verdict", "Title"), rows)
+    verdicts: list[str] = [judgement.verdict for judgement in judgements]
+    print(", ".join(f"{verdicts.count(each)} {each}" for each in _COLOURS) + ".")
+
+
 def conclude(stored: Stored) -> int:
-    """Print the verdicts, what went wrong and where the page is; return the exit status."""
+    """Print the verdicts and answers, what went wrong and where the page is; return the status."""
     judgements, studies = stored.judgements, stored.studies
     if judgements:
-        rows = [(j.claim.id, j.verdict, j.claim.title) for j in judgements]
-        show_table(("Claim", "Verdict", "Title"), rows)
-        counts: Counter[str] = Counter(judgement.verdict for judgement in judgements)
-        print(", ".join(f"{counts[verdict]} {verdict}" for verdict in _COLOURS) + ".")
+        show_verdicts(judgements)
     first = next(iter(studies.values()))
     if len(studies) == 1 and (first.provisional or not judgements):
         summary = first.summary
@@ -56,6 +60,9 @@ def conclude(stored: Stored) -> int:
             note(f"{judgement.claim.id}: {reason}")
         if judgement.resolution and len(judgements) <= _MOST_EXPLAINED:
             print(f"{judgement.claim.id}: {judgement.resolution}")
+    main = [f"{one.title}. {one.answer}" for one in stored.document().highlights]
+    if answers := main or (first.analysis.remarks if len(studies) == 1 else ()):
+        print("", *answers, "", sep="\n")
     for name, study in studies.items():
         for warning in study.warnings:
             note(f"{name}: {warning}")
@@ -71,12 +78,10 @@ def show_plan(plan: Plan) -> None:
     costly = plan.cells.sort_values("seconds", ascending=False, kind="stable")
     _show_frame(costly.drop(columns="rows").rename(columns={"seconds": "CPU seconds"}))
     capped = plan.needed is not None and plan.needed > plan.replicates
-    print(
-        f"Replicates: {plan.replicates:,}" + capped * f" (the limit; it takes {plan.needed or 0:,})"
-    )
-    print(
-        f"Time: about {duration(plan.seconds)} with {plan.workers} worker{'s' * (plan.workers > 1)}"
-    )
+    limit = f" (the limit; it takes {plan.needed:,})" if capped else ""
+    print(f"Replicates: {plan.replicates:,}{limit}")
+    workers = f"{plan.workers} worker{'s' * (plan.workers > 1)}"
+    print(f"Time: about {duration(plan.seconds)} with {workers}")
     print(f"CPU time: about {duration(plan.cpu_seconds)}")
     print(f"Memory: about {size(plan.memory)} for each worker")
     print(f"Rows: about {size(plan.cells['rows'].sum())}, on disk and for the analysis")

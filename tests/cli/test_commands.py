@@ -63,6 +63,8 @@ def test_a_new_study_runs_and_redraws_for_publication(cli, tmp_path):
     assert status == 0
     assert "index.html" in out
     assert verdicts(folder) == {}
+    assert load_results(folder).analysis.remarks[0] in out
+    assert r"\caption{Mine." in cli("table", folder, "summary", "--caption", "Mine.")[1]
     page = (folder / "index.html").read_text(encoding="utf-8")
     assert "kbrl-stats run study.toml --replicates 4" in page
     assert str(tmp_path) not in page
