@@ -94,7 +94,6 @@ class Report:
     title: str
     sections: tuple[Section, ...]
     judgements: tuple[Judgement, ...] = ()
-    introduction: str = ""
     answer: tuple[str, ...] = ()
     highlights: tuple[Highlight, ...] = ()
     setting: tuple[str, ...] = ()

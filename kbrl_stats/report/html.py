@@ -19,6 +19,7 @@ from kbrl_stats.report.scripts import scripts
 from kbrl_stats.runner.files import replacing
 
 MOST_ROWS = 300
+_NOTEBOOK_ROWS = 30
 
 
 def write_html(report: Report, folder: str | PathLike[str], *, mapper: Mapper = map) -> Path:
@@ -40,9 +41,9 @@ def verdict_table(judgements: Sequence[Judgement]) -> str:
     return _fragment(tables.verdict_grid(judgements))
 
 
-def table_html(data: pd.DataFrame, *, rows: int = 30) -> str:
+def table_html(data: pd.DataFrame) -> str:
     """A frame as an HTML table, with estimates rounded to their errors."""
-    return _fragment(tables.grid(data, limit=rows))
+    return _fragment(tables.grid(data, limit=_NOTEBOOK_ROWS))
 
 
 def _fragment(block: Any) -> str:

@@ -19,6 +19,7 @@ _TEXT_WIDTH = 344 / _POINTS  # an article has 345 points; one is left for roundi
 _GAP = 1.0  # between columns
 _READABLE, _NARROWEST = 13.0, 8.0  # of a column of long text
 _ONE_PAGE = 48  # lines; a taller table breaks across pages
+_CHUNK = 15  # rows, fewer than longtable sets at a time
 _REMINDER = 40  # rows, after which their heading is repeated
 _TALLEST_CELL = 20  # lines; since no row breaks across pages, a taller cell goes on in the next
 _STYLE = rf"\fontsize{{{_POINTS}}}{{10}}\selectfont\setlength\tabcolsep{{{_GAP * _POINTS / 2:g}pt}}"
@@ -184,8 +185,8 @@ def _part(columns: Sequence[_Column], headings: Sequence[str]) -> _Part:
                 rows += _heading(pieces(heading), len(columns), whole)
             rows += row([column.cells[place] for column in columns], _fitted)
     letters = "".join("r" if column.numeric else "l" for column in columns)
-    # The header's boxes fix the widths, which longtable would otherwise guess from a few rows.
-    header = row([column.header for column in columns], _box)
+    # Boxes in the header fix the widths, which longtable would otherwise guess from its first rows.
+    header = row([column.header for column in columns], _box if len(rows) > _CHUNK else _fitted)
     return _Part(f"@{{}}{letters}@{{}}", list(header), rows)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kbrl_stats.diagnostics.findings import Claim
 from kbrl_stats.diagnostics.verdicts import Judgement
 from kbrl_stats.report.document import Source
-from kbrl_stats.report.wording import in_series
+from kbrl_stats.report.wording import all_of, in_series
 
 
 class Meaning(NamedTuple):
@@ -60,11 +60,13 @@ def grouped(
     return {source: own for source, own in groups.items() if own}
 
 
-def tally(judgements: Sequence[Judgement], sources: Sequence[Source]) -> str:
-    """How many claims have each meaning, in a sentence or two."""
+def tally(judgements: Sequence[Judgement], sources: Sequence[Source], origin: str = "") -> str:
+    """How many claims have each meaning, in a sentence. `origin` follows the word "claims"."""
     counts = Counter(meaning(judgement, sources) for judgement in judgements)
-    if len(counts) == 1:
-        (only,) = counts
-        return f"It {only.one}." if len(judgements) == 1 else f"They all {only.several}."
-    parts = [f"{n} {m.one if n == 1 else m.several}" for m in _IN_ORDER if (n := counts[m])]
-    return f"Of these, {in_series(parts)}."
+    if len(counts) > 1:
+        parts = [f"{n} {m.one if n == 1 else m.several}" for m in _IN_ORDER if (n := counts[m])]
+        return f"Of {len(judgements)} claims{origin}, {in_series(parts)}."
+    ((only, n),) = counts.items()
+    if n == 1:
+        return f"The claim{origin} {only.one}."
+    return f"{all_of(n)} claims{origin} {only.several}."

@@ -79,8 +79,6 @@ class _Builder:
 
     def page(self) -> Iterator[Block]:
         report = self.report
-        if report.introduction:
-            yield Paragraph(report.introduction)
         if opening := list(self.opening()):
             yield self.heading(2, "What was found")
             yield from opening
@@ -109,6 +107,9 @@ class _Builder:
     def link(self, claim: str) -> Link:
         return Link(self.judgements[claim].claim.title, self.claim_anchors[claim])
 
+    def judged(self, claim: str) -> tuple[Span, ...]:
+        return Badge(self.judgements[claim].verdict), " ", self.link(claim)
+
     def opening(self) -> Iterator[Block]:
         report, subject = self.report, self.subject
         for judgement in report.judgements:
@@ -121,11 +122,10 @@ class _Builder:
         for highlight in report.highlights:
             yield Paragraph((Strong(f"{highlight.title}."), f" {highlight.answer}"))
         if report.judgements and not report.answer:
-            yield Paragraph(wording.tally(report.judgements))
+            if len(report.judgements) > 1:
+                yield Paragraph(meanings.tally(report.judgements, report.sources))
             for claim, one in self.judgements.items():
-                yield Paragraph(
-                    (Badge(one.verdict), " ", self.link(claim), f". {wording.gist(one)}")
-                )
+                yield Paragraph((*self.judged(claim), f". {wording.gist(one)}"))
         if subject:
             yield from map(Paragraph, subject.remarks)
         troubled = [
@@ -151,9 +151,8 @@ class _Builder:
         yield from self.numbering.charts(filter(None, [highlight.chart]), section.name)
         if highlight.remarks:
             yield Paragraph(" ".join(highlight.remarks))
-        links = [Link(claim, self.claim_anchors[claim]) for claim in highlight.claims]
-        links.append(Link("the study's design", self.anchors[section]))
-        yield Paragraph(("See ", *_joined(links), "."))
+        verdicts = (span for claim in highlight.claims for span in (*self.judged(claim), ". "))
+        yield Paragraph((*verdicts, "See ", Link("the study's design", self.anchors[section]), "."))
 
     def verdicts(self) -> Iterator[Block]:
         yield self.heading(2, "Verdicts")
@@ -196,10 +195,10 @@ class _Builder:
         yield self.statements(judgement)
         yield Paragraph((Badge(judgement.verdict), f" {wording.conclusion(judgement)}"))
         # Studies of one claim share their captions, so each one's figures follow its name.
-        for section, own in groupby(findings, self.homes.get):
-            if section and self.listed:
+        for section, own in groupby(findings, self.homes.__getitem__):
+            if self.listed:
                 yield Paragraph(
-                    ("From the study “", Link(section.title, self.anchors[section]), "”:")
+                    ("From the study “", Link(section.title, self.anchors[section]), "”.")
                 )
             for finding in own:
                 yield from (Paragraph(text) for text in finding.remarks if text != above)
@@ -239,20 +238,15 @@ class _Builder:
                 yield from self.section(section)
             return
         main = [highlight.section for highlight in self.report.highlights]
-        further = [s for s in self.anchors if s not in main and not self.claims_of(s)]
-        for title, sections in {
-            "The studies behind these results": [s for s in self.anchors if s not in further],
-            _NO_CLAIM: further,
-        }.items():
+        judged = (self.homes[f] for j in self.report.judgements for f in j.findings)
+        behind = list(dict.fromkeys([*main, *judged]))
+        further = [section for section in self.anchors if section not in behind]
+        for title, sections in ("The studies behind these results", behind), (_NO_CLAIM, further):
             if sections:
                 yield self.heading(2, title)
             for section in sections:
                 blocks = tuple(self.section(section))
                 yield Entry(section.title, self.anchors[section], blocks, self.part_of(section))
-
-    def claims_of(self, section: Section) -> list[str]:
-        ids = dict.fromkeys(finding.claim.id for finding in section.findings)
-        return [claim for claim in ids if claim in self.judgements]
 
     def part_of(self, section: Section) -> str:
         if not section.findings:
@@ -279,13 +273,14 @@ class _Builder:
     def design(self, section: Section) -> Iterator[Block]:
         """The five headings of Morris, White & Crowther (2019)."""
         design = section.design
+        claims = dict.fromkeys(finding.claim.id for finding in section.findings)
         items: dict[str, Text] = {
             "Aims": Mathematics(design.aims) if design else "",
             "Data generation": _listed(section.data_generation),
             "Estimands": Mathematics(design.estimands) if design else "",
             "Methods": _listed(section.methods),
             "Measures": Mathematics(design.measures) if design else "",
-            "Claims": _joined([Link(c, self.claim_anchors[c]) for c in self.claims_of(section)]),
+            "Claims": _joined([self.link(claim) for claim in claims if claim in self.judgements]),
         }
         if any(items.values()):
             yield Facts(tuple((label, text) for label, text in items.items() if text))
@@ -301,7 +296,7 @@ def _within(place: str, source: Source | None) -> str:
 
 
 def _joined(links: list[Link]) -> tuple[Span, ...]:
-    return tuple(span for link in links for span in (", ", link))[1:]  # type: ignore[return-value]
+    return tuple(span for link in links for span in ("; ", link))[1:]  # type: ignore[return-value]
 
 
 def _listed(values: Mapping[str, object]) -> tuple[Line, ...]:

@@ -1,7 +1,7 @@
 """Everything a paper needs from a report, as files."""
 
 import gzip
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
@@ -11,7 +11,7 @@ import pandas as pd
 from kbrl_stats.report import markdown, tables
 from kbrl_stats.report.blocks import Mapper, Outline, TextTable
 from kbrl_stats.report.delimited import csv, long_table
-from kbrl_stats.report.document import Report, Section
+from kbrl_stats.report.document import Report
 from kbrl_stats.report.figures.files import chart_svg_and_pdf
 from kbrl_stats.report.folder import Folder
 from kbrl_stats.report.latex import booktabs
@@ -21,13 +21,11 @@ from kbrl_stats.report.numbering import Names
 CELLS_AT_ONCE = 500_000
 
 
-def write_publication(
-    report: Report, folder: str | PathLike[str], *, replicates: bool = True, mapper: Mapper = map
-) -> Path:
+def write_publication(report: Report, folder: str | PathLike[str], *, mapper: Mapper = map) -> Path:
     """Write the Markdown report with its figures, tables and long tables; return its path.
 
     figures/ holds each figure as PDF and SVG with its data as CSV, tables/ each table as LaTeX
-    and CSV, and replicates/ (unless turned off) each study's rows in the form rsimsum reads.
+    and CSV, and replicates/ each study's rows in the form rsimsum reads.
     """
     page = markdown.short_outline(report)
     with Folder(folder, "README.md") as files:
@@ -41,9 +39,9 @@ def write_publication(
             files.write(f"tables/{name}.csv", csv(data))
         names = Names()
         for section in report.sections:
-            if replicates and section.replicates:
+            if section.replicates:
                 with files.open(f"replicates/{names.new(section.name)}.csv.gz") as file:
-                    _write_long(section, file)
+                    _write_long(section.replicates(), section.factors, file)
         return markdown.write_pages(page, files)
 
 
@@ -60,12 +58,11 @@ def _tables(report: Report, page: Outline) -> Iterator[tuple[str, pd.DataFrame, 
         yield table.name, table.data, tables.chosen_grid(table)
 
 
-def _write_long(section: Section, target: BinaryIO) -> None:
-    assert section.replicates
+def _write_long(pieces: Iterable[pd.DataFrame], factors: Sequence[str], target: BinaryIO) -> None:
     header = True
     with gzip.GzipFile("", "wb", compresslevel=1, fileobj=target, mtime=0) as file:
-        for piece in section.replicates():
+        for piece in pieces:
             batch = piece["replicate"].rank(method="min") * piece.shape[1] // CELLS_AT_ONCE
             for _, rows in piece.groupby(batch.to_numpy()):
-                file.write(csv(long_table(rows, section.factors), header=header).encode())
+                file.write(csv(long_table(rows, factors), header=header).encode())
                 header = False

@@ -1,7 +1,6 @@
 """Sentences generated from judgements."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from kbrl_stats.diagnostics.explanations import JudgedCheck
@@ -9,19 +8,7 @@ from kbrl_stats.diagnostics.findings import Check, Finding
 from kbrl_stats.diagnostics.numbers import MISSING, plain, rounded_to, with_error
 from kbrl_stats.diagnostics.verdicts import Judgement
 
-_VERDICTS = ("supported", "contradicted", "inconclusive")
 _IN_WORDS = str.maketrans({"=": "only", "≤": "at most", "≥": "at least"})
-
-
-def tally(judgements: Sequence[Judgement]) -> str:
-    """How many claims got each verdict."""
-    counts: Counter[str] = Counter(judgement.verdict for judgement in judgements)
-    if len(counts) == 1:
-        (verdict,) = counts
-        every = "The claim is" if len(judgements) == 1 else f"{_all(len(judgements))} claims are"
-        return f"{every} {verdict}."
-    parts = [f"{n} {'is' if n == 1 else 'are'} {v}" for v in _VERDICTS if (n := counts[v])]
-    return f"Of {len(judgements)} claims, {in_series(parts)}."
 
 
 def gist(judgement: Judgement, preferred: Collection[Finding] = ()) -> str:
@@ -32,7 +19,7 @@ def gist(judgement: Judgement, preferred: Collection[Finding] = ()) -> str:
     """
     if judgement.reasons:
         return judgement.reasons[0]
-    worst = decisive(judgement)
+    worst = _decisive(judgement)
     alike = [one.check for one in judgement.evidence.checks if one.status == worst.status]
     findings = [f for f in judgement.findings if f.gist and _has_any(f, alike)]
     if not findings:
@@ -51,7 +38,7 @@ def conclusion(judgement: Judgement) -> str:
             f"The control “{judgement.controls[0].name}” is {judgement.controls[0].must_be}, "
             "as it must be."
             if count == 1
-            else f"{_all(count)} controls come out as they must."
+            else f"{all_of(count)} controls come out as they must."
         )
     return " ".join([*sentences, judgement.resolution]).strip()
 
@@ -62,7 +49,7 @@ def against_margin(check: Check) -> str:
     return f"“{check.quantity}” is {estimate(check)}, where the claim allows {allowed}"
 
 
-def decisive(judgement: Judgement) -> JudgedCheck:
+def _decisive(judgement: Judgement) -> JudgedCheck:
     """The check that fares worst: the clearest failure, or else the nearest to its margin."""
     order = {"fails": 0, "undecided": 1, "holds": 2}
     return min(judgement.evidence.checks, key=lambda one: (order[one.status], _room(one)))
@@ -107,6 +94,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def all_of(count: int) -> str:
+    return "Both" if count == 2 else f"All {count}"
+
+
 def in_series(parts: Sequence[str]) -> str:
     """As "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
@@ -116,17 +107,13 @@ def _has_any(finding: Finding, checks: Sequence[Check]) -> bool:
     return not set(map(id, finding.checks)).isdisjoint(map(id, checks))
 
 
-def _all(count: int) -> str:
-    return "Both" if count == 2 else f"All {count}"
-
-
 def _evidence(judgement: Judgement) -> str:
-    checks, worst = judgement.evidence.checks, decisive(judgement)
+    checks, worst = judgement.evidence.checks, _decisive(judgement)
     if len(checks) == 1:
         return _measurement(worst)
     alike = sum(one.status == worst.status for one in checks)
     if worst.status == "holds":
-        return f"{_all(alike)} checks hold. In the closest, {_measurement(worst)}"
+        return f"{all_of(alike)} checks hold. In the closest, {_measurement(worst)}"
     verb = {"fails": ("fails", "fail"), "undecided": ("is undecided", "are undecided")}
     lead = f"Of {len(checks)} checks, {alike} {verb[worst.status][alike > 1]}."
     return f"{lead} In {'the clearest' if alike > 1 else 'that one'}, {_measurement(worst)}"

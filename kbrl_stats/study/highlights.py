@@ -16,6 +16,10 @@ from kbrl_stats.report.document import Highlight, Section
 from kbrl_stats.study.background import SOURCES
 
 _MOST_REMARKS = 2
+_IN_BRIEF = (
+    "Kernel-based reinforcement learning (KBRL) fits values to m samples of each action by "
+    "repeating a backup, a local average of bandwidth b."
+)
 
 
 class _Wording(NamedTuple):
@@ -62,12 +66,6 @@ _TOPICS = (
                 claims.THEOREM_2,
                 "the fitted values",
                 "converge to the true ones",
-                "do not converge",
-            ),
-            _Wording(
-                claims.THEOREM_2_FINITE_HORIZON,
-                "the values over a finite horizon",
-                "converge",
                 "do not converge",
             ),
             _Wording(
@@ -154,16 +152,13 @@ _TOPICS = (
 
 def abstract(judgements: Sequence[Judgement]) -> str:
     """The page's first paragraph."""
-    names = [source.name for source in meanings.grouped(judgements, SOURCES) if source]
     tested = wording.counted(len(judgements), "claim")
-    origins = wording.in_series([f"of {name}" for name in names])
-    return (
-        f"We tested {tested} against known true values. Each is stated in, or derived from, the "
-        f"work {origins}. "
-        f"{meanings.tally(judgements, SOURCES)} Kernel-based reinforcement learning (KBRL) "
-        "fits values to m samples of each action by repeating a backup, a local average of "
-        "bandwidth b."
-    )
+    sentences = [f"We tested {tested} against known true values."]
+    for source, by_meaning in meanings.grouped(judgements, SOURCES).items():
+        own = [judgement for group in by_meaning.values() for judgement in group]
+        origin = f" drawn from {source.name}" if source else ""
+        sentences.append(meanings.tally(own, SOURCES, origin))
+    return " ".join([*sentences, _IN_BRIEF])
 
 
 def highlights(

@@ -46,6 +46,12 @@ def test_points_are_drawn_where_the_data_say_with_tidy_log_ticks():
     assert [tick.get_text() for tick in ax.get_xticklabels()] == ["250", "1000", "4000", "16000"]
 
 
+def test_a_log_axis_does_not_mix_full_numbers_with_powers_of_ten():
+    curve = layer("curve", [488, 3907, 31253, 250_000], [4, 3, 2, 1])
+    (ax,) = draw(chart("sizes", "", curve, log_x=True, **XY)).axes
+    assert [tick.get_text() for tick in ax.get_xticklabels()][:3] == ["10³", "3×10³", "10⁴"]
+
+
 def test_an_unbounded_band_fills_the_panel_without_stretching_it():
     ax = draw(GALLERY["bands"]).axes[0]
     (low, high), heights = ax.get_ylim(), ax.collections[0].get_paths()[0].vertices[:, 1]

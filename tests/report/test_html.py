@@ -22,7 +22,7 @@ def test_the_page_is_whole_in_itself_and_starts_with_the_verdicts(tmp_path):
     )
     assert set(re.findall(r'href="#(.*?)"', page)) <= set(re.findall(r'id="(.*?)"', page))
     order = [
-        "1 is supported",
+        "Of 2 claims, 1 holds and 1 is false as stated.",
         "<mfrac>",
         "<img",
         "As printed in our copy",

@@ -90,7 +90,7 @@ def test_the_opening_says_nothing_of_a_claim_that_was_not_asked_for():
     assert result.claims == ("theorem-5",)
     assert "printed" not in " ".join([result.answer, *result.remarks])
     assert report.answer[0].startswith("We tested 2 claims ")
-    assert "the work of Ormoneit & Sen. " in report.answer[0]
+    assert "Both claims drawn from Ormoneit & Sen hold. " in report.answer[0]
 
 
 def test_a_contradiction_is_told_by_the_study_that_found_it():
@@ -124,7 +124,8 @@ def test_verdicts_are_grouped_by_source_and_by_meaning(whole):
         *("Munos & Szepesvári", "Holds", "kernel-norm-lemma"),
         *("Ormoneit & Glynn", "Holds", "average-unique"),
     ]
-    assert "3 hold, 1 is false as stated, 1 is a formula" in whole.answer[0]
+    assert "Ormoneit & Sen, 1 holds, 1 is false as stated, 1 is a formula" in whole.answer[0]
+    assert "The claim drawn from Munos & Szepesvári holds." in whole.answer[0]
     assert [b.chart.name for b in shown if isinstance(b, Figure)] == ["max-bias-formulas"]
     assert sum(isinstance(block, Contents) for block in shown) == 1
 

@@ -25,9 +25,7 @@ def chart_svg_and_pdf(chart: Chart) -> tuple[bytes, bytes]:
 def svg(figure: Figure) -> bytes:
     """SVG with live text, and with outlines rounded to a hundredth of a point."""
     document = _saved(figure, "svg", {"Date": None, "Creator": None, "Format": None, "Type": None})
-    document = re.sub(rb"<(path|use|text) [^>]*>", _shortened, document)
-    document = re.sub(rb">\s*\n\s*<", b"><", re.sub(rb'<g id="[^"]*">', b"<g>", document))
-    return _with_classes(document)
+    return re.sub(rb"<(path|use|text) [^>]*>", _rounded, document)
 
 
 def pdf(figure: Figure) -> bytes:
@@ -35,21 +33,8 @@ def pdf(figure: Figure) -> bytes:
     return _saved(figure, "pdf", {"CreationDate": None})
 
 
-def _shortened(tag: re.Match[bytes]) -> bytes:
-    upright = re.sub(rb' transform="rotate\(-?0 [^"]*"', b"", tag[0])
-    return re.sub(rb"\s+", b" ", re.sub(rb"(\.\d\d)\d+", rb"\1", upright))
-
-
-def _with_classes(document: bytes) -> bytes:
-    """State each style once; matplotlib repeats it on every element."""
-    numbers: dict[bytes, int] = {}
-
-    def classed(tag: re.Match[bytes]) -> bytes:
-        return b'%s class="s%d"' % (tag[1], numbers.setdefault(tag[2], len(numbers)))
-
-    document = re.sub(rb'(<(?:path|use|text) [^>]*?) style="([^"]*)"', classed, document)
-    rules = b"".join(b".s%d{%s}" % (number, style) for style, number in numbers.items())
-    return document.replace(b"</style>", rules + b"</style>", 1)
+def _rounded(tag: re.Match[bytes]) -> bytes:
+    return re.sub(rb"(\.\d\d)\d+", rb"\1", tag[0])
 
 
 def _saved(figure: Figure, kind: str, metadata: dict[str, Any]) -> bytes:

@@ -15,6 +15,7 @@ from kbrl_stats.report.figures.style import literal
 
 #: An interval may stretch the view by this many typical ranges; past that it runs off the edge.
 REACH = 1.5
+_IN_FULL = 1e5  # from here on, a logarithmic axis is labelled in powers of ten
 ENDS = {"x": ("x_low", "x_high"), "y": ("low", "high")}
 #: Marks that span the panel along an axis, whatever their coordinate on it says.
 SPANNING = {"x": ("hline",), "y": ("vline", "vspan", "loop")}
@@ -43,10 +44,6 @@ class Scale:
             return np.clip(column.to_numpy(float), low / 2, high * 2)
         return np.clip(column.to_numpy(float), 2 * low - high, 2 * high - low)
 
-    def edges(self, centres: Floats) -> Floats:
-        """The borders of tiles with these sorted centres."""
-        return _edges(centres, self.log)
-
 
 def scale(rows: pd.DataFrame, axis: str, log: bool) -> Scale:
     """The scale that shows these rows along "x" or "y"."""
@@ -59,7 +56,7 @@ def scale(rows: pd.DataFrame, axis: str, log: bool) -> Scale:
     known = ~np.isnan(centres)
     tiles = np.unique(centres[known & (rows["mark"] == "tile").to_numpy()])
     if tiles.size:
-        edges = _edges(tiles, log)
+        edges = tile_edges(tiles, log)
         return Scale(log, (), (edges[0], edges[-1]), tiles)
     ends = np.array([_shown(rows[end], log) for end in ENDS[axis]])
     others = _shown(rows["value"][rows["mark"] == "stem"], log) if axis == "x" else np.empty(0)
@@ -77,7 +74,8 @@ def _shown(column: pd.Series, log: bool) -> Floats:
     return np.where(visible, values, np.nan)
 
 
-def _edges(centres: Floats, log: bool) -> Floats:
+def tile_edges(centres: Floats, log: bool) -> Floats:
+    """The borders of tiles with these sorted centres."""
     at = np.log(centres) if log else centres
     steps = np.diff(at) if len(at) > 1 else np.ones(1)
     edges = np.concatenate(
@@ -108,7 +106,7 @@ def set_ticks(axis: Axis, along: Scale, inches: float) -> None:
         _category_ticks(axis, along.categories, inches, horizontal)
     elif along.log:
         ticks = along.values if _labels_itself(along, room) else _log_ticks(along.limits, room)
-        powers = max(ticks, default=1) >= 1e5 or min(ticks, default=1) < 1e-3
+        powers = max(ticks, default=1) >= _IN_FULL or min(ticks, default=1) < 1e-3
         axis.set_ticks(ticks)
         axis.set_major_formatter(FuncFormatter(lambda tick, _: _log_label(tick, powers)))
     elif _labels_itself(along, room):
@@ -127,7 +125,8 @@ def _labels_itself(along: Scale, room: int) -> bool:
     gaps = np.diff(at) / np.ptp(limits)
     centred = np.isclose(at[0], limits.mean())
     spread = gaps.min() > 0.8 / (room + 1) and gaps.sum() > 0.6 if gaps.size else centred
-    return bool(spread) and all(float(f"{v:.3g}") == v or (v < 1e5 and v % 1 == 0) for v in values)
+    whole = values.max() < _IN_FULL and not (values % 1).any()
+    return bool(spread) and (whole or all(float(f"{v:.3g}") == v for v in values))
 
 
 def _category_ticks(axis: Axis, names: tuple[str, ...], inches: float, horizontal: bool) -> None:
@@ -160,6 +159,6 @@ def _log_ticks(limits: tuple[float, float], room: int) -> Any:
 def _log_label(tick: float, powers: bool) -> str:
     mantissa, _, exponent = f"{tick:.5e}".partition("e")
     mantissa = mantissa.rstrip("0").rstrip(".")
-    if powers and len(mantissa) < 4 and int(exponent) not in (0, 1):
+    if powers and len(mantissa) <= 4 and int(exponent) not in (0, 1):
         return scientific(mantissa, int(exponent))
     return plain(float(f"{tick:.6g}"), 6)

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Chart
 from kbrl_stats.diagnostics.numbers import text_of
-from kbrl_stats.report.figures.scales import Scale
+from kbrl_stats.report.figures.scales import Scale, tile_edges
 from kbrl_stats.report.figures.style import PALETTE, literal
 
 Panel = tuple[Axes, pd.DataFrame, Scale, Scale]
@@ -88,5 +88,5 @@ def _mesh(panel: Panel, values: Floats, colours: dict[str, Any]) -> Any:
     grid = np.full((len(y.values), len(x.values)), np.nan)
     grid[y.values.searchsorted(up[kept]), x.values.searchsorted(across[kept])] = values[kept]
     ax.grid(False)
-    edges = x.edges(x.values), y.edges(y.values)
+    edges = tile_edges(x.values, x.log), tile_edges(y.values, y.log)
     return ax.pcolormesh(*edges, grid, rasterized=True, zorder=0.5, **colours)
