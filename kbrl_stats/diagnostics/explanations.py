@@ -64,7 +64,8 @@ class JudgedCheck:
         room, power, deepest = self.room, _POWER, math.inf
         if not self.leans_outside and (width := check.high - check.low):
             room, power = self.likely_room, max(_POWER, check.inflation)
-            deepest = min(width / 2, check.high - check.least, check.most - check.low)
+            depths = width / 2, check.high - check.least, check.most - check.low
+            deepest = min(depth for depth in depths if depth > 0)
         spare = min(max(abs(room) - check.slack, se), deepest - check.slack)
         reach = self.noise + power * se
         return (reach / spare) ** 2 if spare > 0 and not math.isnan(reach) else math.inf

@@ -118,9 +118,7 @@ class Replacement(Problem):
             return self._action_values(points("states", states, 1)[:, 0], self.threshold)
 
         if self.averaged:
-            return Truth(
-                q, 1e-13 * float(self.replacement_cost + self.maintenance_cost * self.limit)
-            )
+            return Truth(q, 1e-13 * (self.replacement_cost + self.maintenance_cost * self.limit))
         # The closed form subtracts terms of the size of its constant.
         size = -self._particular(self.limit) + self.replacement_cost / (1 - self.discount)
         return Truth(q, 1e-13 * float(size) / (1 - self.discount))

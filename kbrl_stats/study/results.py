@@ -153,9 +153,8 @@ class Stored(ABC):
             for one in of(study):
                 name = one.name if study is self else f"{study_name}/{one.name}"
                 names = chain([name], (f"{name}-{number}" for number in count(2)))
-                found[
-                    next(n for n in names if n not in found or found[n].data.equals(one.data))
-                ] = one
+                free = (each for each in names if found.get(each, one).data.equals(one.data))
+                found[next(free)] = one
         return found
 
     def report(

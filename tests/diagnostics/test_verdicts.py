@@ -153,6 +153,7 @@ def test_the_intervals_decide_exactly_when_the_adjusted_p_value_does(tests):
     [
         (Check("q", 0.85, 0.1, high=1), "about 250 more replicates."),  # ((1.96 + 0.84)/1.5)²
         (Check("q", 0.999, 0.1, high=1), "or many more if the truth is as near the edge"),
+        (share(0, 100).check("q", high=0), "more replicates"),
         (Check("q", 0.5, 0.01, high=1, slack=0.6), "a finer reference"),
         (Check("q", 0.5, None, high=1, slack=0.6), "a finer reference"),
         (Check("q", float("nan"), 0.1, high=1), "missing, infinite or all the same"),

@@ -50,6 +50,7 @@ class PublishedIntervals(PolicyValue):
 
     published_target: Annotated[float, Number(above=0)] = 1.2
 
+    average_reward: ClassVar = False
     analysis_only: ClassVar = PolicyValue.analysis_only | {"published_target"}
     design: ClassVar = replace(
         PolicyValue.design,
