@@ -4,7 +4,7 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats
 from kbrl_stats.estimators.core.bellman import Bellman
-from kbrl_stats.estimators.core.criteria import AverageReward, Criterion
+from kbrl_stats.estimators.core.criteria import Criterion
 from kbrl_stats.estimators.core.fit import SolvedFit
 from kbrl_stats.estimators.core.solver import tolerance
 from kbrl_stats.smoothing.stored import DenseWeights
@@ -37,7 +37,7 @@ class FiniteModelFit(SolvedFit):
 
     @property
     def gain(self) -> float:
-        return self.solution.gain if isinstance(self._criterion, AverageReward) else super().gain
+        return self.solution.gain if self._criterion.has_gain else super().gain
 
     def next_values(self, t: int = 0) -> Floats:
         """The values at the nodes that Q̂ at time t is built from, less any gain."""

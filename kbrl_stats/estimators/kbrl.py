@@ -324,7 +324,7 @@ class KBRLFit(SolvedFit):
 
     @property
     def gain(self) -> float:
-        return self.solution.gain if self.estimator.criterion == "average" else super().gain
+        return self.solution.gain if self.core.criterion.has_gain else super().gain
 
     def q_interval(
         self,
@@ -393,7 +393,7 @@ class KBRLFit(SolvedFit):
         >>> bool(lead.low > 0)
         True
         """
-        if self.estimator.criterion == "average":
+        if self.core.criterion.has_gain:
             raise InputError("Under the average reward, values are relative: use gain_interval.")
         return self._mean_limits(MeanValue, starts, level, against, t, untried, method)
 
@@ -427,7 +427,7 @@ class KBRLFit(SolvedFit):
         True
         """
         level = number("level", level, above=0, below=1)
-        kind = Gain if self.estimator.criterion == "average" else MeanValue
+        kind = Gain if self.core.criterion.has_gain else MeanValue
         self._check_converged()
         target = kind(*self._about(starts, 0, None))
         found, alike = held_out_estimates(self.core, self._default, target)
@@ -468,7 +468,7 @@ class KBRLFit(SolvedFit):
         core, states = self.core, self._states(x, t)
         nearby = self._default.given_nearby if core.nearby is None else core.nearby
         tried = core.tried(core.layout.cube.map(states), core.weights_at(states), nearby)
-        return tried & (core.astray(states) == 0)[:, None]
+        return tried & (core.overshoot(states) == 0)[:, None]
 
     def keeping_to_tried(self) -> Self:
         """The fit in which every maximum, downstream too, runs over the actions tried nearby.
@@ -552,7 +552,7 @@ class KBRLFit(SolvedFit):
             "solver": f"{state} in {self.sweeps} sweeps, error at most {self.error_bound:.1e}",
             "empty neighbourhoods": str(self.empty_neighbourhoods),
         }
-        if estimator.criterion == "average":
+        if core.criterion.has_gain:
             lines["gain"] = f"{self.gain:.6g}"
         if (absorbing := core.layout.cube.absorbing) is not None:
             lines["absorbing states"] = f"{len(absorbing)}, not smoothed together with the others"

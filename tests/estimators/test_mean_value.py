@@ -331,7 +331,7 @@ def test_a_slow_run_has_the_degrees_of_freedom_of_its_autoregression():
     assert 1 / scarcity(layout, residuals, np.ones(rows)) == pytest.approx(freedom, rel=0.1)
 
 
-def test_strays_that_only_a_ruinous_action_reaches_hardly_raise_the_best_value():
+def test_outliers_that_only_a_ruinous_action_reaches_hardly_raise_the_best_value():
     def reach(cost):
         data = lottery(np.random.default_rng(0), 1000)
         leaps = (data.actions == 1) & (np.arange(1000) < 12)

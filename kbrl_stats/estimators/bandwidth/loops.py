@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.estimators.core.criteria import AverageReward, Discounted
+from kbrl_stats.estimators.core.criteria import Discounted
 from kbrl_stats.estimators.core.gain import SeveralGainsError
 from kbrl_stats.estimators.core.kernel_fit import KernelFit, KernelModel, Settings
 from kbrl_stats.estimators.core.layout import Layout, arrange
@@ -37,7 +37,7 @@ def widening(settings: Settings, rough: KernelModel, data: Transitions, narrowes
     `rough` is the search's model, for its cube and its policy, and `data` is its whole sample.
     Parts of a system that each rest on many samples are not joined, but refused.
     """
-    if not isinstance(settings.criterion, AverageReward) or data.terminated.any():
+    if not settings.criterion.has_gain or data.terminated.any():
         return 1.0
     layout = arrange(data, rough.layout.cube)
     _refuse_parts(layout)

@@ -38,11 +38,13 @@ class Criterion(ABC):
     ----------
     discount : α
     stationary : whether the values are a fixed point, the same at all times
+    has_gain : whether the values are relative, to a reward per step
     terminal_reward : a function of states that is paid after the last decision, if there is one
     """
 
     discount: float
     stationary: ClassVar[bool]
+    has_gain: ClassVar[bool] = False
     terminal_reward: StateFunction | None
 
     @property
@@ -173,7 +175,7 @@ class AverageReward(Criterion):
     """J + g = max_a E[r + J(y)], for the gain g. The mean of J over the operator's states is 0."""
 
     discount = 1.0
-    stationary = True
+    stationary = has_gain = True
     terminal_reward = None
 
     @property

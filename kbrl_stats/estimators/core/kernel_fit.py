@@ -150,10 +150,10 @@ class KernelModel:
 
     def support(self, x: ArrayLike) -> Support:
         found = Support.of(self.weights_at(x), self.settings.kernel)
-        return replace(found, supported=found.supported & (self.astray(x) == 0)[:, None])
+        return replace(found, supported=found.supported & (self.overshoot(x) == 0)[:, None])
 
-    def astray(self, x: ArrayLike) -> Floats:
-        """The `overshoot` along dropped coordinates, (n,): they are idle only among the data."""
+    def overshoot(self, x: ArrayLike) -> Floats:
+        """How far out along dropped coordinates, (n,): they are idle only among the data."""
         states, axes = points("The states", x, self.data.dim), self.layout.cube.axes
         if axes is None or axes.kept.all():
             return np.zeros(len(states))

@@ -29,7 +29,7 @@ TIE = 1 / (math.sqrt(2) - 1)
 
 #: The discounted chance of meeting an untried action that leaves a limit finite.
 NEGLIGIBLE = 1e-3
-#: Successors where an action was not tried are a region, and not strays, if there are this many in
+#: Successors where an action was not tried are a region, not outliers, if there are this many in
 #: one cell; or if they are this share of all, and at least half that many.
 REGION_COUNT, REGION_SHARE = 10, 0.02
 #: Above this mean sharpness a system is nearly deterministic, so a policy can leave the data.

@@ -36,7 +36,7 @@ class Cells:
     transitions : (M, K, K) α times the chance of each next cell
     baseline : (K,) the law under which relative values have mean zero; 0 for other values
     sharpness : (K,) near 1 where arrivals are determined to within a bandwidth, 0 where diffuse
-    untried_regions : (M, K) the action was never tried nearby, and more than strays lie there
+    untried_regions : (M, K) the action was never tried nearby, and more than outliers lie there
     avoided : (M, n) the successor lies in a stretch where the log avoids the action, as do
         enough others that they are not merely at its inexact end
     frontier : (M, K) at most one episode tried it, in a system that can be steered there
@@ -69,7 +69,7 @@ class Cells:
         masses = [np.maximum(weights.mass * (dim + 4) / 4, 1) for weights in fit.bellman.weights]
         self.squared_weights = self.means([1 / mass for mass in masses])
 
-        relative = fit.criterion.stationary and fit.criterion.discount == 1
+        relative = fit.criterion.has_gain
         self._discount = _NEARLY_ONE if relative else fit.criterion.discount
         self.baseline = relative * self._population / len(successors)
         narrow = partial(kernel_rows, queries=self.centres, least=constants.SAMPLES_PER_TERM)

@@ -9,7 +9,6 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats
 from kbrl_stats.estimators.core.absorbing import absorbed_in
-from kbrl_stats.estimators.core.criteria import AverageReward
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 
 _EXITS = 5  # fewer say too little of how long a stay lasts for a normal approximation
@@ -43,9 +42,7 @@ def absorption_bounds(
     for state in np.flatnonzero(in_doubt[1:]) + 1:  # the fit leaves it, but the process may not
         entering, reward = visits[arrival == state].sum(), data.rewards[source == state].mean()
         # In the long run, any way in takes the whole future.
-        share = (
-            entering > 0 if isinstance(fit.criterion, AverageReward) else np.clip(entering, 0, 1)
-        )
+        share = entering > 0 if fit.criterion.has_gain else np.clip(entering, 0, 1)
         changes = np.maximum([rewards.max() - reward, reward - rewards.min()], 0)
         bounds += share * weight.sum() * changes
     return bounds

@@ -121,7 +121,7 @@ class Occupancy:
         from scipy.sparse.linalg import LinearOperator
 
         # With no discount I − Aᵀ is singular. The anchor picks the solution that sums to 1.
-        anchor = self._first * (self._fit.bellman.discount == 1)
+        anchor = self._first * self._fit.criterion.has_gain
 
         def product(shares: Floats) -> Floats:
             return shares - self._carried(shares, self._chances) + anchor * shares.sum()

@@ -1,7 +1,7 @@
-"""Where an action was not tried: strays in the tails, and real regions.
+"""Where an action was not tried: outliers in the tails, and whole regions.
 
 Any log has a few states beyond its samples. An action's value there is doubtful in proportion to
-how far out they lie. A real region is another matter: so many successors lie in it that chance
+how far out they lie. A region is another matter: so many successors lie in it that chance
 cannot explain why the action was never tried there, and the log says nothing of its value.
 """
 
@@ -15,7 +15,7 @@ from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.core.scale import Sites
 from kbrl_stats.estimators.core.support import sampled_near
 
-_MISSING_TRIES = 14  # expected in a real region; chance leaves so large a gap once in a million
+_MISSING_TRIES = 14  # expected in a region; chance leaves so large a gap once in a million
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +26,9 @@ class Untried:
     ----------
     distance : how far the point lies beyond the radius of the action's samples, as a share of the
         range of the states; 0 where the action was tried, and at most 1
-    region : whether the point lies in a real region
+    region : whether the point lies in a region
     avoided : whether it lies in a stretch where the log avoids the action, however near a sample
-        is. Its distance is then 1. A policy like the behaviour strays a little into such stretches.
+        is. Its distance is then 1. A policy like the behaviour goes a little into such stretches.
     """
 
     distance: Floats
@@ -43,7 +43,7 @@ class Untried:
         layout, tree = fit.layout, partial(cKDTree, balanced_tree=False, compact_nodes=False)
         points = layout.cube.map(states)
         region, avoided = ~sampled_near(layout, points, nearby).T, fit.avoidance.at(points).T
-        distance, least = region.astype(np.float64), np.maximum(avoided, fit.astray(states))
+        distance, least = region.astype(np.float64), np.maximum(avoided, fit.overshoot(states))
         if not region.any():
             return cls(least, region, avoided)
         extents = np.maximum([Sites.of(column).extent for column in layout.sources.T], 1e-9)
