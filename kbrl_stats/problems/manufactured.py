@@ -125,8 +125,7 @@ class Manufactured(Problem):
         distance = np.abs(surplus - self._surplus(self._diagonal(1002))).max()
 
         def q(states: Floats) -> Floats:
-            states = points("states", states, self.dim)
-            return self._design(states) + self._correction(states, surplus)
+            return self._mean_rewards(points("states", states, self.dim), -surplus)
 
         return Truth(q, float(distance + 1e-13 * (1 + self.gap + np.abs(surplus).max())))
 
@@ -221,35 +220,37 @@ class Manufactured(Problem):
     def _mean_reward(
         self, states: Floats, actions: Ints, drift: Floats, constants: Floats
     ) -> Floats:
-        """`actions` is (n,), or (M, 1) for every action at every state."""
+        """The design and the offset, less α times the next value, which is `constants` under g_k.
+
+        `actions` is (n,), or (M, 1) for every action at every state.
+        """
         slopes, heights = self._lines
-        lower, contrast = self.discount * constants[0], self.discount * np.diff(constants)[0]
-        intercepts = heights - slopes / 2 - contrast * self._pulls + (self.offset - lower)
+        lower, upper = self.discount * constants
+        contrast = upper - lower
+        intercepts = heights - contrast * self._pulls + (self.offset - lower)
         shared = _mean(LEVELS[self.smoothness](states))
         shared += (self.jump_size - contrast * self._memory) * drift
-        return shared + slopes[actions] * states[:, 0] + intercepts[actions]
+        rewards = slopes[actions] * (states[:, 0] - 0.5)
+        rewards += intercepts[actions]
+        rewards += shared
+        return rewards
 
     def _mean_rewards(self, states: Floats, constants: Floats) -> Floats:
+        """(n, M), stored by action: NumPy is slow along a short axis, as in a maximum."""
         every = np.arange(self.actions)[:, None]
         return self._mean_reward(states, every, self._drift(states), constants).T
-
-    def _correction(self, states: Floats, surplus: Floats) -> Floats:
-        """Q minus the design, when the next values exceed the design's by `surplus` under g_k."""
-        upwards = self._upward_chance(self._drift(states)[:, None], np.arange(self.actions))
-        return self.offset + self.discount * (surplus[0] + upwards * (surplus[1] - surplus[0]))
 
     def _surplus(self, diagonal: tuple[Floats, Floats]) -> Floats:
         """By how much the values after one step exceed those that the rewards allow for."""
         states, laws = diagonal
-        design = self._design(states)
         if self.horizon is None:
-            rounding = np.abs(laws @ design.max(axis=1) - self._constants).max()
+            rounding = np.abs(laws @ self._design(states).max(axis=1) - self._constants).max()
             if self.averaged:  # the offset is the gain, which relative values leave out
                 return np.full(2, rounding - self.offset)
             return np.full(2, (self.offset + rounding) / (1 - self.discount))
         surplus = -self._constants
         for _ in range(self.horizon - 1):
-            values = (design + self._correction(states, surplus)).max(axis=1)
+            values = self._mean_rewards(states, -surplus).max(axis=1)
             surplus = laws @ values - self._constants
         return surplus
 

@@ -16,10 +16,11 @@ import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.errors import InputError, KbrlStatsError
-from kbrl_stats.problems.model import Model
+from kbrl_stats.problems.model import CubeFunction, Model
 from kbrl_stats.problems.quadrature import tensor_grid
 from kbrl_stats.problems.stratified import StratifiedGenerator
 from kbrl_stats.runner.files import replacing
+from kbrl_stats.smoothing.compiled import compiled
 
 #: (points in the cube, an action, a generator) to rewards, next points, and which of them live.
 Draw = Callable[[Floats, int, np.random.Generator], tuple[Floats, Floats, Bools]]
@@ -58,8 +59,50 @@ class InterpolationGrid:
         shape = (len(points), (self.cells + 1) ** self.dim)
         return csr_array((shares.ravel(), columns.ravel(), starts), shape=shape)
 
-    def interpolant(self, values: Floats) -> Callable[[Floats], Floats]:
-        return lambda points: self.basis(points) @ values
+
+@dataclass(frozen=True, eq=False)
+class Interpolant:
+    """`grid.basis(points) @ values`, for (N, M) values, without forming the matrix."""
+
+    grid: InterpolationGrid
+    values: Floats
+
+    def __call__(self, points: Floats) -> Floats:
+        table = np.ascontiguousarray(self.values, dtype=np.float64)
+        return _interpolated(table, self.grid.cells, np.clip(points, 0.0, 1.0, order="C")).T
+
+
+@compiled
+def _interpolated(table: Floats, cells: int, points: Floats) -> Floats:
+    """(M, n), so that a maximum over the actions runs along the long axis."""
+    count, dim = points.shape
+    result = np.empty((table.shape[1], count))
+    corners, shares = np.empty(1 << dim, np.int64), np.empty(1 << dim)
+    for i in range(count):
+        corners[0], shares[0] = 0, 1.0
+        for axis in range(dim):
+            scaled, known = points[i, axis] * cells, 1 << axis
+            cell = int(scaled) if scaled < cells else cells - 1
+            for k in range(known):
+                corners[k] = corners[k] * (cells + 1) + cell
+                corners[known + k], shares[known + k] = corners[k] + 1, shares[k] * (scaled - cell)
+                shares[k] -= shares[known + k]
+        for action in range(len(result)):
+            total = 0.0
+            for k in range(len(corners)):
+                total += shares[k] * table[corners[k], action]
+            result[action, i] = total
+    return result
+
+
+class _GridModel(Model):
+    def target_mean(self, values: Floats) -> CubeFunction:
+        """Rewards and transitions are interpolated alike, so one interpolation serves both."""
+        rewards = self.rewards
+        if not isinstance(rewards, Interpolant):  # as in a copy with other coordinates
+            return super().target_mean(values)
+        onward = (self.transitions @ values).reshape(-1, len(rewards.values)).T
+        return Interpolant(rewards.grid, np.add(rewards.values, self.discount * onward, order="C"))
 
 
 class NodeMoments(NamedTuple):
@@ -118,13 +161,13 @@ def _sizes(dim: int, actions: int, cells: int | None, draws: int | None) -> list
 
 
 def _model(grid: InterpolationGrid, moments: NodeMoments, discount: float) -> Model:
-    return Model(
+    return _GridModel(
         discount,
         grid.nodes,
         grid.basis,
         moments.transitions,
-        grid.interpolant(moments.rewards),
-        grid.interpolant(moments.reward_variance),
+        Interpolant(grid, moments.rewards),
+        Interpolant(grid, moments.reward_variance),
         moments.reward_transitions,
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import DIRECT, Model
-from kbrl_stats.problems.reference import InterpolationGrid
+from kbrl_stats.problems.reference import Interpolant, InterpolationGrid
 from kbrl_stats.theory.kept import once
 
 #: By dimension, the cells along an axis of a table.
@@ -21,7 +21,7 @@ def has_fixed_point(problem: Problem) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Tabulated:
-    """A function of states, interpolated from its `values` on a grid."""
+    """A function from states to (n, M), interpolated from its `values` on a grid."""
 
     problem: Problem
     values: Floats
@@ -31,7 +31,7 @@ class Tabulated:
         return cls(problem, function(problem.from_unit(_grid(problem).nodes)))
 
     def __call__(self, states: Floats) -> Floats:
-        return _grid(self.problem).basis(self.problem.to_unit(states)) @ self.values
+        return Interpolant(_grid(self.problem), self.values)(self.problem.to_unit(states))
 
     def greedy(self, states: Floats) -> Ints:
         return self(states).argmax(axis=1)
