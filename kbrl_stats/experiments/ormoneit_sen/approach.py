@@ -2,6 +2,14 @@
 
 No finite m contradicts a limit by itself. A departure does if it is beyond the margin by more than
 the theory allows at this m. Where there is no theory, it must fail to shrink as m grows.
+
+With L as in `shape_allowance`, the allowances beyond one backup's are:
+
+- the fixed point's shape and variance: a backup's, plus twice the maximum's predicted bias in
+  standard deviations;
+- the fixed point's mean: as for its shape, with the first part divided by √(1 − α);
+- Theorem 5, relative: twice the effect of the backups' skewness, and (1 + gap²)L²;
+- the maximum's bias at the fixed point, relative: √3·L, and the kernel's integral over the cube.
 """
 
 import math

@@ -88,7 +88,9 @@ class FixedPointCorrections(Experiment):
         fits = [plain.corrected(*method) for method in chosen.values()]
         # A corrected value is not the largest Q̂, which is what `value_errors` takes.
         errors = np.ravel([fit.value(states) - target.value for fit in fits])
-        losses = np.ravel([optimal.policy_loss(fit, cell.problem).at_states for fit in fits])
+        losses = np.ravel(
+            [optimal.value - cell.problem.policy_value(fit.policy)(states) for fit in fits]
+        )
         return {
             "method": np.repeat(list(chosen), len(states)),
             "point": np.tile(np.arange(len(states)), len(fits)),

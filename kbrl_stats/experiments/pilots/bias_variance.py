@@ -12,7 +12,7 @@ import numpy as np
 from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.general.bias_variance import default_points
-from kbrl_stats.experiments.pilots.reference import has_truth
+from kbrl_stats.experiments.pilots.reference import has_truth, solved_below
 from kbrl_stats.experiments.pilots.unjudged import unjudged
 from kbrl_stats.problems.base import Problem, task
 
@@ -51,6 +51,7 @@ def design(problem: Problem, rng: np.random.Generator) -> dict[str, Any]:
     return {
         "title": _TITLE,
         "kind": "bias-variance",
+        "estimator": solved_below(math.sqrt(best[-1].error)),
         "replicates": int(np.clip(_BUDGET / work, _FEWEST_REPLICATES, _MOST_REPLICATES)),
         "grid": {"samples": sizes, "bandwidth": [float(f"{b:.2g}") for b in grid]},
     }

@@ -18,11 +18,12 @@ from kbrl_stats.experiments.assertions import Rate
 from kbrl_stats.experiments.boundaries import has_jump
 from kbrl_stats.experiments.cell import Cell, Schedule
 from kbrl_stats.experiments.conditions import Smoothing
+from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.ormoneit_sen import claims
 from kbrl_stats.experiments.ormoneit_sen.convergence import error_draws
 from kbrl_stats.experiments.ormoneit_sen.curves import FEWEST_NEIGHBOURS, WIDEST
 from kbrl_stats.experiments.ormoneit_sen.rates import Rates
-from kbrl_stats.experiments.pilots.reference import has_truth
+from kbrl_stats.experiments.pilots.reference import has_truth, solved_below
 from kbrl_stats.experiments.pilots.unjudged import unjudged
 from kbrl_stats.problems.base import Problem, task
 from kbrl_stats.theory.error_law import ErrorLaw
@@ -62,27 +63,29 @@ def design(problem: Problem, rng: np.random.Generator) -> dict[str, Any]:
     judged.append(claims.THEOREM_3_RATE)
     if not has_truth(problem):
         return unjudged(_TITLE, judged, "An error needs the true values: give the problem known_q.")
-    plan = _chosen(problem, rng)
+    samples = math.ceil(_TRIAL_TRANSITIONS / problem.actions)
+    estimator = KBRL(bandwidth=(10 * _NEIGHBOURS / samples) ** (1 / problem.dim), **task(problem))
+    trial, truth = estimator.fit(problem.sample(samples, rng)), Evaluation.spread(problem, 64)
+    plan = _chosen(Cell({}, problem, estimator, samples), trial.sweeps)
     sizes = plan.last * (plan.first / plan.last) ** np.array([1.5, 1, 0.5, 0])
     schedule = {"constant": plan.schedule.constant, "exponent": plan.schedule.exponent}
     return {
         "title": _TITLE,
         "kind": "rates",
+        "estimator": solved_below(truth.norms(truth.value_errors(trial)).l1),
         "replicates": plan.replicates,
         "grid": {"samples": [max(round(m), 2) for m in sizes], "bandwidth": [schedule]},
         "settings": {"judged": [claim.id for claim in judged]},
     }
 
 
-def _chosen(problem: Problem, rng: np.random.Generator) -> RateDesign:
-    samples = math.ceil(_TRIAL_TRANSITIONS / problem.actions)
-    estimator = KBRL(bandwidth=(10 * _NEIGHBOURS / samples) ** (1 / problem.dim), **task(problem))
-    sweeps = estimator.fit(problem.sample(samples, rng)).sweeps
+def _chosen(trial: Cell, sweeps: int) -> RateDesign:
+    problem = trial.problem
     if has_jump(problem):  # nothing is judged, and a few replicates draw the curves
         return next(_plans(problem, sweeps, 1 / 16))._replace(replicates=4)
     if (problem.horizon or 1) * problem.actions > _MOST_PREDICTED:
         return list(_plans(problem, sweeps, 1))[:2][-1]
-    forecast = _Forecast(Cell({}, problem, estimator, samples))
+    forecast = _Forecast(trial)
     scores: dict[RateDesign, tuple[float, float]] = {}
     for share in (1, 1 / 4, 1 / 16):  # a smaller m helps where the reference's error is in the way
         scores |= {plan: forecast.score(plan) for plan in _plans(problem, sweeps, share)}

@@ -1,6 +1,7 @@
-"""How fine a problem's numerical reference must be, judged from the one of default size."""
+"""How finely a problem's reference and its fits must be computed."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ _FINE_ENOUGH = 0.0005
 #: Interpolation weights computed, which cost about ten CPU seconds; and transitions stored.
 _MOST_WEIGHTS = 1e8
 _MOST_STORED = 1e7
+#: Larger samples cut an error by about ten, and its Monte-Carlo error is a hundredth of that.
+_SOLVER_SHARE = 1e-4
 
 
 def refined(problem: Problem, rng: np.random.Generator) -> Problem:
@@ -37,6 +40,12 @@ def refined(problem: Problem, rng: np.random.Generator) -> Problem:
         reference_draws=draws * (2 if affordable >= 2 * growth**dim else 1),
     )
     return finer
+
+
+def solved_below(error: float) -> dict[str, Any]:
+    """A study's estimator, whose solver stops far below the `error` that a pilot's fit made."""
+    tol = float(f"{_SOLVER_SHARE * error:.0e}")
+    return {"name": "kbrl", "tol": tol} if tol > 0 else {"name": "kbrl"}
 
 
 def has_truth(problem: Problem) -> bool:
