@@ -145,15 +145,18 @@ class Cells:
     def times(self, name: str) -> Floats:
         """Numbers, or dates and durations as seconds. 01/02/2024 is refused as unclear."""
         column = self._column(name)
+        advice = f" If the file's rows are in order of time, give {option('steps', '')}."
         if not self.is_clock(name):
-            times = self.scalars(name)
+            try:
+                times = self.scalars(name)
+            except InputError as error:
+                raise InputError(f"{error} Write dates like 2024-01-31.{advice}") from None
         elif is_timedelta64_dtype(column) or _text(column).str.match(_DURATION).any():
             times = pd.to_timedelta(_text(column), errors="coerce").dt.total_seconds().to_numpy()
         else:
             dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
             times = (dates - dates.min()).dt.total_seconds().to_numpy()
         if np.isnan(times).any():
-            advice = f" If the file's rows are in order of time, give {option('steps', '')}."
             raise self._wrong(name, np.isnan(times), "a number or a date like 2024-01-31", advice)
         return times
 

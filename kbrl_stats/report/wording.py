@@ -8,6 +8,11 @@ from kbrl_stats.diagnostics.findings import Check, Finding
 from kbrl_stats.diagnostics.numbers import MISSING, plain, rounded_to, with_error
 from kbrl_stats.diagnostics.verdicts import Judgement
 
+_STATUS_IN_WORDS = {  # worst first
+    "fails": ("fails", "fail"),
+    "undecided": ("is undecided", "are undecided"),
+    "holds": ("holds", "hold"),
+}
 _IN_WORDS = str.maketrans({"=": "only", "≤": "at most", "≥": "at least"})
 
 
@@ -51,8 +56,8 @@ def against_margin(check: Check) -> str:
 
 def _decisive(judgement: Judgement) -> JudgedCheck:
     """The check that fares worst: the clearest failure, or else the nearest to its margin."""
-    order = {"fails": 0, "undecided": 1, "holds": 2}
-    return min(judgement.evidence.checks, key=lambda one: (order[one.status], _room(one)))
+    order = list(_STATUS_IN_WORDS)
+    return min(judgement.evidence.checks, key=lambda one: (order.index(one.status), _room(one)))
 
 
 def estimate(check: Check) -> str:
@@ -112,11 +117,12 @@ def _evidence(judgement: Judgement) -> str:
     if len(checks) == 1:
         return _measurement(worst)
     alike = sum(one.status == worst.status for one in checks)
-    if worst.status == "holds":
-        return f"{all_of(alike)} checks hold. In the closest, {_measurement(worst)}"
-    verb = {"fails": ("fails", "fail"), "undecided": ("is undecided", "are undecided")}
-    lead = f"Of {len(checks)} checks, {alike} {verb[worst.status][alike > 1]}."
-    return f"{lead} In {'the clearest' if alike > 1 else 'that one'}, {_measurement(worst)}"
+    one, several = _STATUS_IN_WORDS[worst.status]
+    lead = f"Of {len(checks)} checks, {alike} {one if alike == 1 else several}."
+    if alike == len(checks):
+        lead = f"{all_of(alike)} checks {several}."
+    which = "the closest" if worst.status == "holds" else "the clearest"
+    return f"{lead} In {'that one' if alike == 1 else which}, {_measurement(worst)}"
 
 
 def _measurement(judged: JudgedCheck) -> str:

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from io import BytesIO
+from itertools import pairwise
 from xml.etree.ElementTree import fromstring
 
 import matplotlib
@@ -50,6 +51,15 @@ def test_a_log_axis_does_not_mix_full_numbers_with_powers_of_ten():
     curve = layer("curve", [488, 3907, 31253, 250_000], [4, 3, 2, 1])
     (ax,) = draw(chart("sizes", "", curve, log_x=True, **XY)).axes
     assert [tick.get_text() for tick in ax.get_xticklabels()][:3] == ["10³", "3×10³", "10⁴"]
+
+
+def test_long_labels_of_rows_do_not_overlap():
+    names = [f"“buy” at charge (kWh) = 3.7743{k}, price ($/MWh) = 17.0952" for k in range(9)]
+    figure = draw(chart("rows", "", layer("stem", range(9), names, value=0.0), **XY))
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
+    assert len(boxes) == 9
+    assert not any(upper.overlaps(lower) for upper, lower in pairwise(boxes))
 
 
 def test_an_unbounded_band_fills_the_panel_without_stretching_it():

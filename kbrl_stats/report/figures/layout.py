@@ -22,7 +22,7 @@ from kbrl_stats.report.figures.marks import (
     paint_loops,
     sample,
 )
-from kbrl_stats.report.figures.scales import Scale, scale, set_ticks
+from kbrl_stats.report.figures.scales import LABEL_WIDTH, Scale, label_lines, scale, set_ticks
 from kbrl_stats.report.figures.style import GREY, Look, literal, looks, theme
 from kbrl_stats.report.figures.tiles import Panel, paint_tiles
 from kbrl_stats.report.wording import counted
@@ -92,7 +92,7 @@ def _grid(data: pd.DataFrame, count: int) -> tuple[Figure, list[Axes], tuple[flo
     """The figure, its axes, and about how many inches each has to draw in."""
     listed = data.loc[[isinstance(y, str) for y in data["y"]]]
     loops = data.loc[data["mark"] == "loop", "series"].nunique()
-    longest = min(max(map(len, listed["y"]), default=0), 30)
+    longest = min(max(map(len, listed["y"]), default=0), LABEL_WIDTH)
     own_labels = listed.groupby("panel")["y"].agg(frozenset).nunique() > 1
     columns = min(count, 2 if count == 4 or loops or longest > 16 or own_labels else 3)
     rows = math.ceil(count / columns)
@@ -101,6 +101,7 @@ def _grid(data: pd.DataFrame, count: int) -> tuple[Figure, list[Axes], tuple[flo
     if len(listed):
         lines = listed.groupby("panel")["y"].nunique().max()
         depth = 0.12 + 0.07 * max(listed.groupby(["panel", "y"])["series"].nunique().max(), 2)
+        depth = max(depth, 0.15 * label_lines(listed["y"].unique()))
         height = float(np.clip(0.9 + lines * depth, 1.7, 9))
     figure = NotebookFigure((width, rows * height), layout="constrained")
     grid = figure.add_gridspec(rows, columns)

@@ -1,6 +1,7 @@
 """An axis of a panel: its positions, its range and its ticks."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from kbrl_stats.report.figures.style import literal
 
 #: An interval may stretch the view by this many typical ranges; past that it runs off the edge.
 REACH = 1.5
+LABEL_WIDTH = 30  # characters
 _IN_FULL = 1e5  # from here on, a logarithmic axis is labelled in powers of ten
 ENDS = {"x": ("x_low", "x_high"), "y": ("low", "high")}
 #: Marks that span the panel along an axis, whatever their coordinate on it says.
@@ -129,14 +131,19 @@ def _labels_itself(along: Scale, room: int) -> bool:
     return bool(spread) and (whole or all(float(f"{v:.3g}") == v for v in values))
 
 
+def label_lines(names: Iterable[str]) -> int:
+    """How many lines the tallest of these labels takes beside a vertical axis."""
+    return 1 + max(literal(name, LABEL_WIDTH).count("\n") for name in names)
+
+
 def _category_ticks(axis: Axis, names: tuple[str, ...], inches: float, horizontal: bool) -> None:
-    step = math.ceil(len(names) / (inches * 7))
-    width = int(inches * 13 / len(names)) if horizontal else 30
+    step = math.ceil(len(names) * (1 if horizontal else label_lines(names)) / (inches * 7))
+    width = int(inches * 13 / len(names)) if horizontal else LABEL_WIDTH
     crowded = horizontal and any(
         len(word) > width or len(n) > 3 * width for n in names for word in n.split()
     )
     turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    labels = [literal(name, 30 if crowded else max(width, 1)) for name in names[::step]]
+    labels = [literal(name, LABEL_WIDTH if crowded else max(width, 1)) for name in names[::step]]
     axis.set_ticks(range(0, len(names), step), labels, **(turn if crowded else {}))
     axis.grid(False)
 
