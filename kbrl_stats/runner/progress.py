@@ -64,7 +64,7 @@ def _state_of(jobs: Sequence[Job]) -> tuple[str, float | None]:
     """Each job counts alike."""
     if not (computed := sum(job.computed for job in jobs)):
         return "Preparing the true values", None
-    shares = [job.computed / job.wanted if job.wanted else 1 for job in jobs]
+    shares = [job.work_done / job.work_wanted if job.work_wanted else 1 for job in jobs]
     return f"{computed:,} replicates", sum(shares) / len(jobs)
 
 

@@ -25,15 +25,22 @@ _MOST_REPLICATES = 20_000
 _MOST_BYTES = 16e6
 _LOOK_AHEAD = 64  # groups
 _TRIES_ALONE = 2
+_OVERHEAD = 1000  # of any replicate, in samples
 
 
 @dataclass(frozen=True)
 class Group:
-    """Cells that share their data, and how many replicates each wants."""
+    """Cells that share their data, how many replicates each wants, and the data's size."""
 
     streams: Streams
     replicates: dict[int, int]
     name: str
+    size: int = 0
+
+    @property
+    def work(self) -> int:
+        """A guess at what one replicate of one cell costs, for the display of progress."""
+        return self.size + _OVERHEAD
 
     @property
     def cells(self) -> tuple[int, ...]:
@@ -56,6 +63,9 @@ class Job:
     #: Replicates of cells that this run has to compute, and those that it has.
     wanted: int = 0
     computed: int = 0
+    #: The same, weighted by each group's `work`.
+    work_wanted: int = 0
+    work_done: int = 0
     preparing_seconds: float = 0.0
 
 
@@ -135,7 +145,8 @@ class _Schedule:
         self.ready: deque[_Backlog] = deque()
         for job in jobs:
             backlogs = [b for group in job.groups if (b := _Backlog.of(job, group)).pieces]
-            job.wanted = sum(len(r) * len(cells) for b in backlogs for r, cells in b.pieces)
+            sizes = [(len(r) * len(cells), b.group.work) for b in backlogs for r, cells in b.pieces]
+            job.wanted, job.work_wanted = sum(n for n, _ in sizes), sum(n * w for n, w in sizes)
             if backlogs and self._can_travel(job):
                 self.backlogs[job] = backlogs
                 self._make_ready([b for b in backlogs if b.group.cells in job.prepared])
@@ -257,6 +268,7 @@ class _Schedule:
         for cell, batch in batches:
             job.store.write(job.keys[cell], batch)
         job.computed += replicates * len(result.batches)
+        job.work_done += replicates * len(result.batches) * backlog.group.work
 
 
 def _load(procedure: Payload) -> None:

@@ -20,10 +20,10 @@ def test_long_work_says_how_far_it_is(monkeypatch, capsys, terminal, text):
     monkeypatch.setattr(progress, "PAUSES", (0.02,))
     monkeypatch.setattr(Console, "is_terminal", terminal)
     monkeypatch.setenv("TERM", "xterm")
-    job = SimpleNamespace(computed=0, wanted=2000, time_limit=1)
+    job = SimpleNamespace(computed=0, work_done=0, work_wanted=8000, time_limit=1)
     with progress.tracked([job], show=True):
         wait_for("Preparing", capsys)
-        job.computed = 1500
+        job.work_done, job.computed = 6000, 1500
         wait_for(text, capsys)
 
 

@@ -58,6 +58,7 @@ def run(folder, script, pool=None, time_limit=0.5):
 def assert_only_these_failed(job, failed):
     assert job.failure is None
     assert job.computed == job.wanted == REPLICATES * len(CELLS)
+    assert job.work_done == job.work_wanted > 0
     for cell in CELLS:
         stored = job.store.read(str(cell), REPLICATES)
         assert (stored.missing, list(stored.failed)) == ([], failed.get(cell, []))
