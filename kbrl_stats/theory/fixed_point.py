@@ -11,8 +11,8 @@ these influences, summed over a′, are the limit of m·Var Q̂_a(x) where π_b 
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,42 +25,75 @@ from kbrl_stats.problems.process import ValueFunction
 from kbrl_stats.problems.quadrature import Rule, cube_rule
 from kbrl_stats.problems.truth import Truth
 from kbrl_stats.smoothing.kernels import KernelLike
-from kbrl_stats.theory.backup import backup_moments, model_covariance, version_error
+from kbrl_stats.theory.backup import model_covariance, version_error
+from kbrl_stats.theory.max_bias import max_bias
 
 
-def carried(
-    problem: Problem, kernel: KernelLike, bandwidth: ArrayLike, source: ValueFunction
-) -> Truth:
-    """The change in Q_b, (n, M), when `source` is added to the value of every later state."""
-    versions, errors = [], []
-    for smoother, equation, solution in _solved(problem, kernel, bandwidth):
-        policy = equation.action_values(solution.values).argmax(axis=1)
-        total = equation.resolvent(policy, problem.tabulated(source, equation.model))
-        versions.append(smoother.averaged(partial(_discounted, equation, total.values)))
-        errors.append(total.error)
-    return problem.compared(versions, errors[0])
+class Bias(NamedTuple):
+    """The bias of Q̂ from later maxima, (n, M); and that of the last maximum, (n,)."""
+
+    later_maxima: Floats
+    last_maximum: Floats
+
+
+class Predictor:
+    """One model's predictions at n points of the cube. What does not depend on m is kept.
+
+    Attributes
+    ----------
+    q, one_step : (n, M) Q_b, and m times the variance of one backup of J_b
+    """
+
+    def __init__(self, solved: SmoothedSolution, centres: Floats, version: int = 0) -> None:
+        self._solved, self._centres, self._version = solved, centres, version
+        smoother, equation, solution = solved
+        rewards, self._basis = equation.model.smoothed_at(smoother, centres)
+        self.q = rewards + self._discounted(solution.values)
+        self.one_step = self._one_step(centres, coarse=False)
+        self._q_at_nodes = equation.action_values(solution.values)
+
+    @cached_property
+    def variance(self) -> Floats:
+        """m times the variance of Q̂, (n, M)."""
+        later = _beyond_one_backup(self._solved, self._centres, _row_squares, self._version)
+        return self.one_step + later.reshape(self.q.shape)
+
+    def bias(self, samples: int) -> Bias:
+        source = max_bias(self._q_at_nodes, np.sqrt(self._one_step_at_nodes / samples))
+        total = self._solved[1].resolvent(self._q_at_nodes.argmax(axis=1), source).values
+        return Bias(self._discounted(total), max_bias(self.q, np.sqrt(self.one_step / samples)))
+
+    @cached_property
+    def _one_step_at_nodes(self) -> Floats:
+        return self._one_step(self._solved[1].model.nodes, coarse=True)
+
+    def _discounted(self, values: Floats) -> Floats:
+        model = self._solved[1].model
+        return model.discount * model.expected(self._basis, values)
+
+    def _one_step(self, centres: Floats, coarse: bool) -> Floats:
+        smoother, equation, (values, *_) = self._solved
+        mean, variance = equation.model.target_mean(values), equation.model.target_variance(values)
+        found = []
+        for window in (smoother.coarsened() if coarse else smoother).windows(centres):
+            h, s2 = window.tabulate(mean), window.tabulate(variance)
+            squares = s2 + (h - window.mean(h)[:, None]) ** 2
+            found.append(window.mean(window.density[..., None] * squares))
+        return np.concatenate(found).clip(min=0)
 
 
 def propagated(
     problem: Problem, kernel: KernelLike, bandwidth: ArrayLike, source: ValueFunction
 ) -> Truth:
     """(I − αP_b)⁻¹ applied to a function of states, (n,)."""
-    later = carried(problem, kernel, bandwidth, source)
-    q = problem.smoothed_q(kernel, bandwidth)
+    versions, errors = [], []
+    for smoother, equation, solution in _solved(problem, kernel, bandwidth):
+        policy = equation.action_values(solution.values).argmax(axis=1)
+        total = equation.resolvent(policy, problem.tabulated(source, equation.model))
+        versions.append(smoother.averaged(partial(_discounted, equation, total.values)))
+        errors.append(total.error)
+    later, q = problem.compared(versions, errors[0]), problem.smoothed_q(kernel, bandwidth)
     return Truth(lambda x: source(x) + chosen(later(x), q(x).argmax(axis=1)), later.error)
-
-
-def smoothed_value(problem: Problem, kernel: KernelLike, bandwidth: ArrayLike) -> Truth:
-    """J_b, (n,). The models' nodes take their stored values, and so cost no quadrature."""
-    q = problem.smoothed_q(kernel, bandwidth)
-    _, equation, solution = problem.smoothed_solutions(kernel, bandwidth)[0]
-    nodes = problem.from_unit(equation.model.nodes)
-
-    def value(states: Floats) -> Floats:
-        stored = problem.horizon is None and np.array_equal(states, nodes)
-        return solution.values if stored else q(states).max(axis=1)
-
-    return Truth(value, q.error)
 
 
 def fixed_point_covariance(
@@ -78,7 +111,7 @@ def fixed_point_covariance(
     independent = np.einsum("vaij,ab->viajb", np.array(own), np.eye(problem.actions))
     later = np.array(
         [
-            beyond_one_backup(each, centres, lambda factor: factor @ factor.T, index)
+            _beyond_one_backup(each, centres, lambda factor: factor @ factor.T, index)
             for index, each in enumerate(solved)
         ]
     )
@@ -90,13 +123,8 @@ def fixed_point_variance(
 ) -> tuple[Floats, float]:
     """m times the limit variance of Q̂ at n states, (n, M), and its numerical error."""
     centres, solved = problem.to_unit(states), _solved(problem, kernel, bandwidth)
-    later = np.array(
-        [beyond_one_backup(each, centres, row_squares, index) for index, each in enumerate(solved)]
-    )
-    value = smoothed_value(problem, kernel, bandwidth)
-    own = backup_moments(problem, value, kernel, bandwidth, states)
-    variance = own.variance + later[0].reshape(own.variance.shape)
-    return variance, version_error(later) + own.variance_error
+    versions = [Predictor(each, centres, index).variance for index, each in enumerate(solved)]
+    return versions[0], version_error(np.array(versions))
 
 
 def _solved(problem: Problem, kernel: KernelLike, bandwidth: ArrayLike) -> list[SmoothedSolution]:
@@ -109,12 +137,12 @@ def _discounted(equation: BellmanEquation, values: Floats, points: Floats) -> Fl
     return equation.model.discount * equation.model.expected(equation.model.basis(points), values)
 
 
-def row_squares(factor: Floats) -> Floats:
+def _row_squares(factor: Floats) -> Floats:
     """The diagonal of FFᵀ."""
     return np.einsum("ij,ij->i", factor, factor)
 
 
-def beyond_one_backup(
+def _beyond_one_backup(
     solved: SmoothedSolution, centres: Floats, square: Callable[[Floats], Floats], version: int = 0
 ) -> Floats:
     """What later steps add, in one model. One backup's term is sharper, and has its own rule."""

@@ -36,7 +36,7 @@ from kbrl_stats.transitions import Transitions
 _MULTIPLES = (0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.56, 0.8, 1.12, 1.6)
 
 
-class Ladder(NamedTuple):
+class FixedBandwidths(NamedTuple):
     """The fixed bandwidths, and the states at which each is judged."""
 
     bandwidths: Floats
@@ -65,6 +65,7 @@ class BandwidthChoiceStudy(Experiment):
     target: Annotated[float, Number(above=0)] = 1.25
 
     average_reward: ClassVar = True
+    never_negative: ClassVar = frozenset({"chosen", "chosen_mse", "fixed_mse"})
     analysis_only: ClassVar = frozenset({"target"})
     design: ClassVar = Design(
         aims="Measure what choosing the bandwidth from the data costs.",
@@ -87,13 +88,13 @@ class BandwidthChoiceStudy(Experiment):
             return 0.0
         return outcome.prepared.truth.squared_slack(np.nanmax(outcome.rows[column]))
 
-    def prepare(self, cell: Cell) -> Ladder:
+    def prepare(self, cell: Cell) -> FixedBandwidths:
         unit = cell.samples ** (-1 / (cell.problem.dim + 4))
         truth = Evaluation.for_cell(cell, self.points, over=self.over)
-        return Ladder(np.multiply(self.multiples, unit), truth)
+        return FixedBandwidths(np.multiply(self.multiples, unit), truth)
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: Ladder, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: FixedBandwidths, rng: np.random.Generator
     ) -> Mapping[str, ArrayLike]:
         def mse(fit: Fit) -> float:
             errors = prepared.truth.q_errors(cell.comparable(fit, data))

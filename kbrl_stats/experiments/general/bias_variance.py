@@ -8,7 +8,7 @@ gives Q̂^π_b. In every replicate the error then splits as
     Q̂ − Q*  =  (Q_b − Q*)  +  (Q̂^π_b − Q_b)  +  (Q̂ − Q̂^π_b)
                  smoothing      finite sample      the maximum
 
-Each part's mean, the variance and the MSE are set beside what `theory.prediction` expects, and
+Each part's mean, the variance and the MSE are set beside what `theory.fixed_point` expects, and
 `best_bandwidth` finds where the MSE is least. The study gives no verdict.
 
 Under the average reward the gain can be the one entry, and splits in the same way. Nothing is
@@ -46,8 +46,8 @@ from kbrl_stats.experiments.exhibits import (
     table,
 )
 from kbrl_stats.experiments.general.best_bandwidth import (
-    Optimum,
-    bandwidth,
+    BestSetting,
+    Tuning,
     best_table,
     choice,
     optima,
@@ -58,8 +58,8 @@ from kbrl_stats.experiments.weighting import Over, thinned, whereabouts
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import chosen
 from kbrl_stats.problems.truth import Truth
+from kbrl_stats.theory.fixed_point import Predictor
 from kbrl_stats.theory.kept import kept, once, smoothing_key
-from kbrl_stats.theory.prediction import Predictor
 from kbrl_stats.theory.tabulated import Tabulated, coarsened, has_fixed_point
 from kbrl_stats.transitions import Transitions
 
@@ -79,6 +79,11 @@ _CAUSES = {
     "maximum_bias": "the maximum",
     "remaining_bias": "other causes",
 }
+_HELD = " The predicted variance is that with the policy held fixed"
+_NO_SPLIT = (
+    "The split in three is for KBRL at a given bandwidth, on uniform starts, with no horizon and, "
+    "for a simulator, in at most three dimensions."
+)
 
 
 class Reference(NamedTuple):
@@ -107,6 +112,9 @@ class Decomposition(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class BiasVariance(Experiment):
     """Bias in its three parts, variance and MSE over sample sizes and bandwidths.
+
+    If the bandwidth does not vary and one positive parameter of the estimator does, such as
+    "estimator.k", the error is followed along that.
 
     Parameters
     ----------
@@ -199,15 +207,18 @@ class BiasVariance(Experiment):
         found = {
             one: Decomposition(_measures(one), one.prepared.predicted or {}) for one in outcomes
         }
-        families = outcomes.along("samples", "bandwidth")
+        tuning = Tuning.of(outcomes)
+        families = outcomes.along("samples", tuning.axis)
         minima, charts, answers, splits = [], [], [], []
         for number, family in enumerate(families, 1):
-            best = optima(family, _squared_errors)
+            best = optima(family, tuning, _squared_errors)
             shown = best[-1].best["mse"] if best else family[-1]
             minima += best
-            answers.append(noted(_answer(shown, found[shown], best), family.name))
-            splits.append(noted(_split(shown, found[shown]), family.name))
-            for each in (*_curves(family, best, found), *_by_state(shown, found[shown])):
+            at = " and ".join(filter(None, [describe(shown.cell, ["samples"]), tuning.at(shown)]))
+            start = f"{choice(best[-1])} At {tuning.at(shown)}" if best else f"At {at}"
+            answers.append(noted(f"{start} {_answer(shown, found[shown])}", family.name))
+            splits.append(noted(f"At {at} {_split(shown, found[shown])}", family.name))
+            for each in (*_curves(family, best, found), *_by_state(shown, found[shown], at)):
                 name = f"bias-variance-{each.name}" + (f"-{number}" if family.name else "")
                 charts.append(replace(each, name=name, caption=noted(each.caption, family.name)))
         cells = [one for family in families for one in family]
@@ -221,6 +232,7 @@ class BiasVariance(Experiment):
                 *answers,
                 *sentences(minima[::-1]),
                 *splits,
+                *[_NO_SPLIT] * (not all(one.has("policy_fixed") for one in outcomes)),
                 *whereabouts(outcomes.cells, self.over),
             ),
             doubts=tuple(doubt for family in families for doubt in _doubts(family, found)),
@@ -365,25 +377,20 @@ def _at_centre(outcome: Outcome) -> dict[str, Any]:
     return {**outcome.cell.labels, "state": place(outcome.cell.problem, states[centre]), **measures}
 
 
-def _setting(outcome: Outcome) -> str:
-    width = f" and b = {bandwidth(outcome):.3g}" if outcome.cell.schedule else ""
-    return describe(outcome.cell, ["samples"]) + width
-
-
-def _answer(outcome: Outcome, found: Decomposition, best: Sequence[Optimum]) -> str:
-    """Which bandwidth is best at the largest m, how much of its error is bias, and from what."""
+def _answer(outcome: Outcome, found: Decomposition) -> str:
+    """How large a cell's error is, how much of it is bias, and from what."""
     mse, squared_bias = (found.measures[name].estimate for name in ("mse", "squared_bias"))
-    start = (
-        f"{choice(best[-1])} At b = {bandwidth(outcome):.3g}" if best else f"At {_setting(outcome)}"
-    )
-    text = f"{start} the root mean squared error is {plain(np.sqrt(mse), 2)}"
+    text = f"the root mean squared error is {plain(np.sqrt(mse), 2)}"
     if not (mse > 0 and np.isfinite(squared_bias)):
         return f"{text}."
-    share = max(squared_bias / mse, 0.0)
-    text += f". Bias makes {share:.0%} of its square, and variance {1 - share:.0%}."
-    sizes = {name: _size(part) for name, part in _parts(outcome).items() if name in _CAUSES}
+    share, parts = max(squared_bias / mse, 0.0), _parts(outcome)
+    text += f". Bias makes {share:.0%} of its square, and variance {1 - share:.0%}"
+    errors = parts["bias"]
+    common = errors.shape[1] > 1 and errors.mean(axis=1).var() > errors.var(axis=0).mean() / 2
+    text += ", mostly from an error that all states share." if common else "."
+    sizes = {name: _size(part) for name, part in parts.items() if name in _CAUSES}
     causes = [
-        f"{plain(sizes[name], 2)} from {_CAUSES[name]}"
+        f"{plain(sizes[name], 2) if sizes[name] else 'none that shows'} from {_CAUSES[name]}"
         for name in sorted(sizes, key=lambda name: -sizes[name])
     ]
     if not causes:
@@ -392,8 +399,8 @@ def _answer(outcome: Outcome, found: Decomposition, best: Sequence[Optimum]) -> 
     largest, *others = sorted(sizes.values(), reverse=True)
     can_cancel = max(largest - sum(others), 0) ** 2 < at_most < largest**2
     cancel = ", which partly cancel" if can_cancel else ""
-    parts = f"{', '.join(causes[:-1])} and {causes[-1]}"
-    return f"{text} At a typical state the parts of the bias are {parts}{cancel}."
+    listed = f"{', '.join(causes[:-1])} and {causes[-1]}"
+    return f"{text} At a typical state the parts of the bias are {listed}{cancel}."
 
 
 def _size(part: Floats) -> float:
@@ -403,12 +410,9 @@ def _size(part: Floats) -> float:
 
 def _split(outcome: Outcome, found: Decomposition) -> str:
     measures, predicted = found.measures, found.expected("maximum_bias")
-    text = f"At {_setting(outcome)} the mean bias is {measures['bias']}"
+    text = f"the mean bias is {measures['bias']}"
     if "maximum_bias" not in measures:
-        return (
-            f"{text}. The split in three is for KBRL at a given bandwidth, on uniform starts, "
-            "with no horizon and, for a simulator, in at most three dimensions."
-        )
+        return f"{text}."
     return (
         f"{text}: {plain(measures['smoothing_bias'].estimate, 3)} from smoothing "
         f"(to within {plain(outcome.prepared.limit.error, 1)}), "
@@ -437,33 +441,37 @@ def _symbol(outcome: Outcome) -> str:
 
 
 def _curves(
-    family: Outcomes, best: Sequence[Optimum], found: Mapping[Outcome, Decomposition]
+    family: Outcomes, best: Sequence[BestSetting], found: Mapping[Outcome, Decomposition]
 ) -> Iterator[Chart]:
     """Measures against the bandwidth, by sample size; with no such axis, against sample size."""
     panels = [optimum.sweep for optimum in best] or family.along("samples")
     legend = "Points are measured, with 95% intervals."
     if sum(map(len, panels)) < len(family):
-        legend += " Only sample sizes with several numerical bandwidths are drawn, at those."
+        legend += " Only sample sizes with several numbers on this axis are drawn, at those."
+
+    def positions(panel: Outcomes) -> ArrayLike:
+        return [best[0].tuning.value(one) for one in panel] if best else panel.samples
 
     def figure(name: str, caption: str, series: Mapping[str, str], y_label: str) -> Chart:
         return chart(
             name,
             caption,
-            *(rows for panel in panels for rows in _curve(panel, bool(best), series, found)),
+            *(rows for panel in panels for rows in _curve(panel, positions(panel), series, found)),
             *(star for optimum in best for star in _stars(optimum, series, found)),
-            x_label="Bandwidth b" if best else SAMPLES,
+            x_label=best[0].tuning.label if best else SAMPLES,
             y_label=f"{y_label} of {_symbol(family[0])}",
             log_x=True,
             log_y="mse" in series,
         )
 
+    held = f"{_HELD}." * any(found[one].predicted for one in family)
     caption = (
-        f"Mean squared error and its parts, averaged over the states. {legend} The "
-        "predicted variance is that with the policy held fixed. Squared biases not "
-        "distinguishable from zero are left out."
+        f"Mean squared error and its parts, averaged over the states. {legend}"
+        f"{held} Squared biases not distinguishable from zero are left out."
     )
     yield figure("errors", caption, _ERRORS, "Squared error")
-    caption = f"The bias and its parts, averaged over the states. {legend}"
+    parts = " and its parts" * any(one.has("smoothed") for one in family)
+    caption = f"The bias{parts}, averaged over the states. {legend}"
     yield figure("bias", caption, _PARTS, "Bias")
     if best and "mse_policy_fixed" in best[-1].best:
         caption = "The error with the maximum, and on the same data with the policy fixed."
@@ -472,11 +480,10 @@ def _curves(
 
 def _curve(
     panel: Outcomes,
-    by_bandwidth: bool,
+    x: ArrayLike,
     series: Mapping[str, str],
     found: Mapping[Outcome, Decomposition],
 ) -> Iterator[pd.DataFrame]:
-    x = [bandwidth(one) for one in panel] if by_bandwidth else panel.samples
     cells = [found[one] for one in panel]
     for measure, name in series.items():
         if all(measure in cell.measures for cell in cells):
@@ -490,16 +497,16 @@ def _curve(
 
 
 def _stars(
-    optimum: Optimum, series: Mapping[str, str], found: Mapping[Outcome, Decomposition]
+    optimum: BestSetting, series: Mapping[str, str], found: Mapping[Outcome, Decomposition]
 ) -> Iterator[pd.DataFrame]:
     for measure, one in optimum.best.items():
         if measure in series:
             y = found[one].measures[measure].estimate
-            star = layer("star", bandwidth(one), y, meaning="best of those tried")
+            star = layer("star", optimum.tuning.value(one), y, meaning="best of those tried")
             yield star.assign(series=series[measure], panel=optimum.sweep.name)
 
 
-def _by_state(outcome: Outcome, found: Decomposition) -> list[Chart]:
+def _by_state(outcome: Outcome, found: Decomposition, at: str) -> list[Chart]:
     """Each measure at each state, with its prediction: profiles on a line, maps on a square."""
     states, first = outcome.prepared.truth.states, _first_action(outcome)
     if outcome.has("gain"):
@@ -510,7 +517,7 @@ def _by_state(outcome: Outcome, found: Decomposition) -> list[Chart]:
     predicted = {name: values[first] for name, values in found.predicted.items()}
     problem = outcome.cell.problem
     of = f"Q for {action_name(problem, 0)}" if outcome.has("action") else "J"
-    subject = f"of {of} at each state, for {_setting(outcome)}"
+    subject = f"of {of} at each state, for {at}"
     if states.shape[1] == 1:
         return [_profiles(problem, states[:, 0], measures, predicted, subject)]
     on_grid = np.prod([len(np.unique(x)) for x in states.T]) == len(states)
@@ -541,10 +548,9 @@ def _profiles(
             layers.append(measured(x, found, "line", series="measured", panel=panel))
         if expected is not None:
             layers.append(layer("dashed", x, expected, series="predicted", panel=panel))
-    caption = (
-        f"Bias and variance {subject}, with pointwise 95% bands. "
-        "The predicted variance is that with the policy held fixed, which differs at ties."
-    )
+    caption = f"Bias and variance {subject}, with pointwise 95% bands."
+    if predicted:
+        caption += f"{_HELD}, which differs at ties."
     return chart(
         "pointwise", caption, *layers, x_label=coordinate(problem), y_label="Bias, or variance"
     )

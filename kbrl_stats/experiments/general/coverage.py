@@ -75,6 +75,7 @@ class Coverage(Experiment):
     width_target: Annotated[float, Number(above=0)] = 1.5
 
     average_reward: ClassVar = True
+    never_negative: ClassVar = frozenset({*_OTHERS, "value_width", "difference_width"})
     analysis_only: ClassVar = frozenset({"mean_target", "point_target", "width_target"})
     design: ClassVar = Design(
         aims="Measure whether confidence intervals cover the true values, and at what width.",

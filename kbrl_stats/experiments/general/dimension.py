@@ -49,6 +49,7 @@ class Dimension(Experiment):
     margin: Annotated[float, Number(at_least=0, at_most=0.5)] = 0.0
 
     average_reward: ClassVar = True
+    never_negative: ClassVar = frozenset({"squared_error"})
     design: ClassVar = Design(
         aims="Show how the dimension $d$ slows KBRL, and what a known transition density buys.",
         estimands="$Q^*$ at fixed states.",

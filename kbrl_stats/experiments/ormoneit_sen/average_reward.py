@@ -33,6 +33,7 @@ from kbrl_stats.experiments.conditions import require_sizes
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import SAMPLES, noted
 from kbrl_stats.experiments.ormoneit_sen.claims import AVERAGE_CONSISTENT, AVERAGE_UNIQUE
+from kbrl_stats.experiments.ormoneit_sen.curves import least_floor
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.theory.rates import best_exponent, sharp_exponent
 from kbrl_stats.transitions import Transitions
@@ -162,7 +163,7 @@ class AverageRewardStudy(Experiment):
             charts=[_chart(families)],
             remarks=map(_at_the_largest, families),
         )
-        floor = max(_least_floor(self._falls(family, "", "gain_error")) for family in families)
+        floor = max(least_floor(self._falls(family, "", "gain_error")) for family in families)
         resolution = (
             f"A lasting error of about {plain(floor, 1)} in the gain would turn the verdict."
         )
@@ -216,14 +217,6 @@ def _limit(bellman: Bellman, values: Floats, reach: float) -> tuple[float, Float
             return float(residual.mean()), values
         values = values + (residual - residual.mean()) / 2
     return np.nan, np.nan * values
-
-
-def _least_floor(rate: Rate) -> float:
-    """What, added to every error, would take the slope out of its margin; 0 if it is out."""
-    floors = rate.means.estimate[-1] * 2 ** np.arange(-4, 20, 0.25)
-    if not rate.found.estimate < rate.high:
-        return 0.0
-    return next((f for f in floors if rate.floored(f).found.estimate >= rate.high), 0.0)
 
 
 def _at_the_largest(family: Outcomes) -> str:

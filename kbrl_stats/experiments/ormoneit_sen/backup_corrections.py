@@ -21,10 +21,14 @@ from kbrl_stats.diagnostics.verdicts import decide
 from kbrl_stats.estimators.corrections.normal import RULES
 from kbrl_stats.experiments.assertions import control, finding
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.ormoneit_sen.backup_window import Backups
 from kbrl_stats.experiments.ormoneit_sen.claims import LEMMA_4
 from kbrl_stats.experiments.ormoneit_sen.fixed_function import FixedFunction
-from kbrl_stats.experiments.ormoneit_sen.one_backup import Law, OneBackup, estimator_doubts
+from kbrl_stats.experiments.ormoneit_sen.one_backup import (
+    BackupSums,
+    Law,
+    OneBackup,
+    estimator_doubts,
+)
 from kbrl_stats.experiments.ormoneit_sen.tradeoff import (
     PLAIN,
     Fractions,
@@ -94,7 +98,7 @@ class BackupCorrections(OneBackup):
             "differs": self.differs_from_estimator(cell, law, rng),
         }
 
-    def estimates(self, first: Backups, second: Backups, means: Floats) -> Floats:
+    def estimates(self, first: BackupSums, second: BackupSums, means: Floats) -> Floats:
         """Each method's estimates of the largest mean, (methods, n), from the two halves."""
         whole = first + second
         q, errors = whole.means + means, whole.standard_errors

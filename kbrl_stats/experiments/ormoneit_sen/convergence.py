@@ -61,6 +61,7 @@ class Convergence(Experiment):
     small_error: Annotated[float, Number(above=0)] = 0.2
 
     analysis_only: ClassVar[frozenset[str]] = frozenset({"falling", "small_error"})
+    never_negative: ClassVar = frozenset(ERRORS)
 
     def check(self, cells: Sequence[Cell]) -> None:
         require_sizes(cells)

@@ -16,14 +16,15 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Chart, Table
 from kbrl_stats.diagnostics.montecarlo import Estimate
-from kbrl_stats.diagnostics.slopes import plain_slope
+from kbrl_stats.diagnostics.slopes import local_slopes, plain_slope
 from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.assertions import Rate
 from kbrl_stats.experiments.boundaries import has_jump
 from kbrl_stats.experiments.cell import Cell, Schedule
-from kbrl_stats.experiments.exhibits import SAMPLES, noted, table
+from kbrl_stats.experiments.exhibits import SAMPLES, frame, noted
 from kbrl_stats.experiments.ormoneit_sen.probes import ERRORS
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
+from kbrl_stats.problems.manufactured import Manufactured
 from kbrl_stats.theory.rates import sharp_exponent
 
 #: Below this m·b^d a kernel average is little more than a nearest neighbour.
@@ -35,7 +36,7 @@ NO_SCHEDULE = (
     "schedule such as {constant = 0.5, exponent = 0.2}, with an exponent between 0 and 1/d."
 )
 REFINE = "raise the problem's reference_cells and reference_draws"
-LIMITING_SLOPE = "slope in the limit"
+_LIMITING_SLOPE = "slope in the limit"
 
 Predictions = Mapping[Cell, Mapping[str, float]]
 Family = TypeVar("Family", bound=Outcomes)
@@ -147,6 +148,17 @@ def numerical_error(outcome: Outcome, column: str) -> float:
     return float(probes.reference.get(column, probes.error) + solver)
 
 
+def least_floor(rate: Rate) -> float:
+    """What, added to every error, would bring a slope to its margin; 0 if it is not inside."""
+    from scipy.optimize import brentq
+
+    def excess(floor: float) -> float:
+        return plain_slope(rate.samples, rate.means.estimate + floor) - rate.high
+
+    inside = rate.found.estimate < rate.high
+    return brentq(excess, 0, 1e9 * rate.means.estimate.max()) if inside else 0.0
+
+
 def curves_of(outcomes: Outcomes, predictions: Predictions | None = None) -> list[Curve]:
     """The curves of a study, in the order of its grid."""
     groups = outcomes.along("samples", "bandwidth")
@@ -176,7 +188,7 @@ def slope_table(name: str, curves: Sequence[Curve], columns: Sequence[str]) -> T
         "limit is for Lipschitz values, up to logarithms; smooth ones may fall faster."
     )
     rows = [_slope_row(curve, column) for curve in curves for column in filter(curve.has, columns)]
-    return Table(name, caption, table(name, caption, rows).data.dropna(axis=1, how="all"))
+    return Table(name, caption, frame(rows).dropna(axis=1, how="all"))
 
 
 def _slope_row(curve: Curve, column: str) -> dict[str, Any]:
@@ -208,16 +220,18 @@ def error_chart(
         rows.assign(series=curve.series, panel=panel(curve, column))
         for curve in curves
         for column in filter(curve.has, columns)
-        for rows in error_layers(curve, column, 1 if limits else 0)
+        for rows in _error_layers(curve, column, 1 if limits else 0)
     ]
-    return against_m(name, caption, *layers, *extra, y_label="Mean error", log_y=True, share_y=True)
+    return _against_m(
+        name, caption, *layers, *extra, y_label="Mean error", log_y=True, share_y=True
+    )
 
 
 def panel(curve: Curve, column: str) -> str:
     return noted(ERRORS[column], curve.group)
 
 
-def error_layers(curve: Curve, column: str, order: int) -> list[pd.DataFrame]:
+def _error_layers(curve: Curve, column: str, order: int) -> list[pd.DataFrame]:
     """The measurement, the prediction and, unless `order` is 0, the limiting slope."""
     means, samples = curve.mean(column), curve.samples
     predicted = layer("dashed", samples, curve.predicted(column), meaning="predicted at this m")
@@ -225,14 +239,53 @@ def error_layers(curve: Curve, column: str, order: int) -> list[pd.DataFrame]:
     if order and curve.admissible and not curve.jumps:
         ends = samples[[0, -1]]
         line = means.estimate[-1] * (ends / ends[-1]) ** -curve.limit(order)
-        layers.append(layer("dotted", ends, line, meaning=LIMITING_SLOPE))
+        layers.append(layer("dotted", ends, line, meaning=_LIMITING_SLOPE))
     return layers
 
 
-def against_m(name: str, caption: str, *layers: pd.DataFrame, **options: Any) -> list[Chart]:
+def _against_m(name: str, caption: str, *layers: pd.DataFrame, **options: Any) -> list[Chart]:
     """A chart of measurements against m; none if there is nothing to draw."""
     known = [rows.dropna(subset="y") for rows in layers]
     if not any(map(len, known)):
         return []
     key = " Points are measured, with 95% intervals."
     return [chart(name, caption + key, *known, x_label=SAMPLES, log_x=True, **options)]
+
+
+def slope_chart(name: str, curves: Sequence[Curve]) -> list[Chart]:
+    """The slope between neighbouring sizes, which shows how far off the limit is."""
+    layers = []
+    for curve in (curve for curve in curves if len(curve) > 1):
+        means, labels = curve.mean("sup"), {"series": curve.series, "panel": panel(curve, "sup")}
+        middles, slopes = local_slopes(curve.samples, means.estimate, means.mcse, dof=means.dof)
+        predicted = local_slopes(curve.samples, curve.predicted("sup"), 0.0)[1].estimate
+        layers += [
+            measured(middles, slopes, **labels),
+            layer("dashed", middles, predicted, meaning="predicted at this m", **labels),
+            layer(
+                "dotted", curve.samples[[0, -1]], -curve.limit(), meaning=_LIMITING_SLOPE, **labels
+            ),
+        ]
+    caption = "Local slopes: of log error on log m, between neighbouring sample sizes."
+    return _against_m(name, caption, *layers, y_label="Local slope", share_y=True)
+
+
+def region_chart(curves: Sequence[Curve]) -> list[Chart]:
+    """The interior against the boundary, for the slowest admissible schedule of each group."""
+    slowest: dict[str, Curve] = {}
+    for curve in curves:
+        if curve.admissible and not curve.limit() >= slowest.setdefault(curve.group, curve).limit():
+            slowest[curve.group] = curve
+    layers = []
+    for curve in slowest.values():
+        problem = curve.cell.problem
+        smooth = isinstance(problem, Manufactured) and problem.smoothness == "smooth"
+        for region, order in (("boundary", 1), ("interior", 2 if smooth else 1)):
+            own = _error_layers(curve, region, order)
+            layers += [rows.assign(series=region, panel=curve.name) for rows in own]
+    caption = (
+        "The sup error on the faces of the box and in its interior, under the slowest admissible "
+        "schedule. The bias is of order b on the faces and at a kink, and of order b² where the "
+        "values are smooth."
+    )
+    return _against_m("regions", caption, *layers, y_label="Mean sup error of J", log_y=True)

@@ -41,8 +41,7 @@ from kbrl_stats.experiments.ormoneit_sen.limit_law import (
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.theory.backup import version_error
 from kbrl_stats.theory.backup_law import backup_law
-from kbrl_stats.theory.fixed_point import fixed_point_covariance
-from kbrl_stats.theory.prediction import Predictor
+from kbrl_stats.theory.fixed_point import Predictor, fixed_point_covariance
 
 _SHAPE_DRAWS = 2**16
 

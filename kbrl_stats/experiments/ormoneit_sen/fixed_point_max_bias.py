@@ -35,8 +35,8 @@ from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.problems.model import chosen
 from kbrl_stats.theory.backup import kernel_mass, version_error
 from kbrl_stats.theory.backup_law import backup_law
+from kbrl_stats.theory.fixed_point import Predictor
 from kbrl_stats.theory.kept import kept, once, smoothing_key
-from kbrl_stats.theory.prediction import Predictor
 from kbrl_stats.theory.tabulated import Tabulated, has_fixed_point
 from kbrl_stats.transitions import Transitions
 
@@ -44,7 +44,7 @@ _SHAPE_DRAWS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast:
+class CarriedBias:
     """Q_b's table, the states that are evaluated, and columns of theory there.
 
     `share` is the order of what the prediction leaves out, and `finite` that of what m adds.
@@ -91,7 +91,7 @@ class FixedPointMaxBias(Experiment):
         if not all(has_fixed_point(cell.problem) for cell in cells):
             raise InputError("This study tabulates Q_b, so it needs at most six dimensions.")
 
-    def prepare(self, cell: Cell) -> Forecast:
+    def prepare(self, cell: Cell) -> CarriedBias:
         problem, smoothing = cell.problem, require_theory(cell)
         states = problem.evaluation_points(self.points)
         key = ("fixed-point-max-bias", smoothing_key(*smoothing), self.points)
@@ -120,10 +120,10 @@ class FixedPointMaxBias(Experiment):
         }
         share = float(kernel_mass(problem, *smoothing, problem.evaluation_points(1))[0])
         finite = np.sqrt(variance_allowance(found["kurtosis"], cell.samples))
-        return Forecast(found["q"], states, columns, share, finite)
+        return CarriedBias(found["q"], states, columns, share, finite)
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: Forecast, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: CarriedBias, rng: np.random.Generator
     ) -> Mapping[str, ArrayLike]:
         policy, states = Tabulated(cell.problem, prepared.q).greedy, prepared.states
         fit, held = cell.fitted(data, rng), cell.estimator.evaluate(data, policy)
@@ -166,15 +166,15 @@ class FixedPointMaxBias(Experiment):
         return Approach(family.samples, by_size)
 
     def _doubts(self, family: Outcomes, approach: Approach) -> list[str]:
-        forecast, doubts = family[-1].prepared, approach.doubts
+        predicted, doubts = family[-1].prepared, approach.doubts
         if family[-1].cell.problem.discount <= self.margin:
             return [
                 "At so small a discount the bias of one backup is within the margin too, so the "
                 "design cannot tell the two apart. Use the kind max-bias, or narrow the margin."
             ]
-        if doubts and forecast.share > self.margin / 2:
+        if doubts and predicted.share > self.margin / 2:
             doubts.append(
-                f"The kernel holds {forecast.share:.0%} of the samples, and the prediction leaves "
+                f"The kernel holds {predicted.share:.0%} of the samples, and the prediction leaves "
                 "out terms of that order at any m. Narrow the bandwidth, and raise m to match."
             )
         return doubts

@@ -65,7 +65,7 @@ _PLAIN_SAMPLES = 1000  # the plain mean has its covariance at every m, so these 
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BackupStates:
     """The states of a cell. Covariances are judged for `pairs`, which involve only `judged`.
 
     Where the theory describes the cell, `smoother` is its kernel, `mass` its integral there, and
@@ -125,7 +125,7 @@ class GaussianLimit(LimitStudy):
         starts = problem.from_unit(rng.random((cell.samples, problem.dim)))
         return Transitions(starts, actions, *problem.step(starts, actions, rng))
 
-    def prepare(self, cell: Cell) -> Layout:
+    def prepare(self, cell: Cell) -> BackupStates:
         problem, smoothing = cell.problem, smoothing_of(cell)
         margin = 0.1 if smoothing is None else min(max(smoothing.bandwidth), LARGEST_INSET)
         states = problem.evaluation_points(self.points, margin)
@@ -133,13 +133,13 @@ class GaussianLimit(LimitStudy):
         pairs = [(i, j) for i in anchors(states) for j in (i, _neighbour(unit, i, margin / 2))]
         judged = np.unique(pairs)
         if smoothing is None:
-            return Layout(states, pairs, judged)
+            return BackupStates(states, pairs, judged)
         smoother = problem.smoother(*smoothing)
         law = self._function.law(problem, smoothing, states, [self.action], self.draws)
-        return Layout(states, pairs, judged, smoother, smoother.mass(unit[judged]), law)
+        return BackupStates(states, pairs, judged, smoother, smoother.mass(unit[judged]), law)
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: Layout, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: BackupStates, rng: np.random.Generator
     ) -> Mapping[str, ArrayLike]:
         problem, states, value = cell.problem, prepared.states, self._function.of(cell.problem)
         if isinstance(cell.estimator, KBRL):
@@ -303,11 +303,11 @@ class GaussianLimit(LimitStudy):
 
     def _has_covariance(self, outcome: Outcome, column: str, predicted: Floats) -> list[Departure]:
         """`predicted` is (versions, n, n)."""
-        values, layout, samples = outcome.matrix(column), outcome.prepared, outcome.cell.samples
-        law, found = layout.law, []
-        allowance = variance_allowance(law.kurtosis[0, layout.judged], samples)
-        for i, j in layout.pairs:
-            first, second = (place(outcome.cell.problem, layout.states[k]) for k in (i, j))
+        values, prepared, samples = outcome.matrix(column), outcome.prepared, outcome.cell.samples
+        law, found = prepared.law, []
+        allowance = variance_allowance(law.kurtosis[0, prepared.judged], samples)
+        for i, j in prepared.pairs:
+            first, second = (place(outcome.cell.problem, prepared.states[k]) for k in (i, j))
             name = f"variance at {first}" if i == j else f"covariance of {first} and {second}"
             scale, own = (np.sqrt(c[i, i] * c[j, j]) for c in (predicted[0], law.covariance[0, 0]))
             excess = excess_check(

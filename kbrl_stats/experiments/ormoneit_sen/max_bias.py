@@ -105,7 +105,7 @@ class Prediction:
         return float((self.law.source.kurtosis[:, 0] * shares**4).max())
 
     def control_variate(self, sums: Floats) -> Floats:
-        """At each gap, from a batch's `Backups.sums`."""
+        """At each gap, from a batch's `BackupSums.sums`."""
         totals, squares = sums[1] / self.law.mass, sums[4] / self.law.mass**2
         centre = totals.mean(axis=0)
         products = np.outer(centre, centre)

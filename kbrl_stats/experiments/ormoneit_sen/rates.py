@@ -4,13 +4,22 @@ Each replicate draws m transitions per action. It measures the error of the fitt
 one backup of the true values J*, before and after the maximum over the actions. In d dimensions:
 
 - Lemma 2, Lemma 3 and Theorem 2: under an admissible bandwidth schedule, each error passes the test
-  of a limit in `convergence`, and every sample obeys the `proof_inequalities`. The fitted
-  values must also show no `floors`.
+  of a limit in `convergence`, and every sample obeys the inequalities below. The fitted values
+  must also show no `floors`.
 - Theorem 3's rate: under the paper's schedule, b ∝ m^(−r) with r = 1/(2(d + 2)), the sup error's
   slope is −r or steeper.
 - Theorem 3's optimality: no schedule converges faster. A slope steeper than −r does not refute it,
   since at finite m the paper's own schedule has one. A rival must beat both −r and the paper's
   schedule on the same data, and the latter must be near its limit.
+
+The proofs rest on inequalities that hold on every sample. With Γ̂_a the estimated backup for action
+a, Λ̂ their maximum and α the discount, in the sup norm:
+
+    Lemma 3          ‖Λ̂J* − J*‖ ≤ max_a ‖Γ̂_aJ* − Q*_a‖
+    Theorem 2        ‖Ĵ − J*‖ ≤ ‖Λ̂J* − J*‖ / (1 − α)
+    finite horizon   ‖Ĵ_t − J*_t‖ ≤ Σ_(s≥t) α^(s−t) ‖Λ̂J*_(s+1) − J*_s‖
+
+Each is measured as its left side over its right, on the successors, where equation (5) is closed.
 """
 
 import math
@@ -23,11 +32,11 @@ import pandas as pd
 
 from kbrl_stats.arguments import Constraint, Number, Several, choice
 from kbrl_stats.arrays import Floats
-from kbrl_stats.diagnostics.charts import layer, measured
-from kbrl_stats.diagnostics.findings import Analysis, Chart, Check, Claim, Control, Design, Finding
+from kbrl_stats.diagnostics.findings import Analysis, Check, Claim, Control, Design, Finding
 from kbrl_stats.diagnostics.montecarlo import jackknife, paired, ratio
 from kbrl_stats.diagnostics.numbers import plain
-from kbrl_stats.diagnostics.slopes import local_slopes, plain_slope
+from kbrl_stats.diagnostics.slopes import plain_slope
+from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.kbrl import KBRL, KBRLFit
 from kbrl_stats.experiments.assertions import Always, Mean, Rate, control, finding, holds_from
 from kbrl_stats.experiments.cell import Cell
@@ -48,26 +57,20 @@ from kbrl_stats.experiments.ormoneit_sen.convergence import (
     summary,
 )
 from kbrl_stats.experiments.ormoneit_sen.curves import (
-    LIMITING_SLOPE,
     Curve,
-    against_m,
     curves_of,
     error_chart,
-    error_layers,
     is_admissible,
-    panel,
+    least_floor,
+    region_chart,
+    slope_chart,
     slope_table,
     sort_out,
 )
 from kbrl_stats.experiments.ormoneit_sen.floors import Floors, mean_residuals
 from kbrl_stats.experiments.ormoneit_sen.probes import ERRORS, Probes
-from kbrl_stats.experiments.ormoneit_sen.proof_inequalities import (
-    backup_errors,
-    contracts,
-    stage_ratio,
-)
 from kbrl_stats.experiments.outcomes import Outcomes
-from kbrl_stats.problems.manufactured import Manufactured
+from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.tails import WorkingBox
 from kbrl_stats.theory.rates import admissible_limit, paper_exponent
 from kbrl_stats.theory.stages import StageTruth
@@ -131,15 +134,15 @@ class Rates(Convergence):
         row = errors(fit, data, prepared) | dict.fromkeys(_OF_KBRL_ONLY, np.nan)
         if is_admissible(cell):
             row |= mean_residuals(fit, problem, data)
-        if not (isinstance(fit, KBRLFit) and not fit.estimator.correction and contracts(fit.core)):
+        if not (isinstance(fit, KBRLFit) and not fit.estimator.correction and _contracts(fit.core)):
             return row
         if problem.horizon is None:
-            row |= backup_errors(fit.core, problem, prepared)
+            row |= _backup_errors(fit.core, problem, prepared)
         elif prepared.stages is not None:
             states, truth = prepared.states, prepared.stages
             by_stage = [fit.value(states, t) - truth.value(problem, t, states) for t in truth.times]
             row["any_stage"] = np.abs(by_stage).max()
-            row["bound_ratio"] = stage_ratio(fit.core, problem, truth)
+            row["bound_ratio"] = _stage_ratio(fit.core, problem, truth)
         return row
 
     def analyse(self, outcomes: Outcomes) -> Analysis:
@@ -162,8 +165,8 @@ class Rates(Convergence):
         caption = "The error of the fitted value function against the sample size."
         charts = (
             *error_chart("errors", caption, curves, ["sup", "l2", "l1"]),
-            *_slope_chart("local-slopes", curves),
-            *_region_chart(curves),
+            *slope_chart("local-slopes", curves),
+            *region_chart(curves),
         )
         table = slope_table("slopes", curves, ["sup", "l2", "l1", "interior", "boundary"])
         return Analysis(summary(curves), findings, charts, (table,), _agreement(curves))
@@ -213,7 +216,7 @@ class Rates(Convergence):
             THEOREM_3_RATE,
             rates.values(),
             self._controls(curves, judged, "sup", margin),
-            charts=_slope_chart(name, papers),
+            charts=slope_chart(name, papers),
             tables=[slope_table(f"{name}-slopes", papers, ["sup", "interior", "boundary"])],
             remarks=[*_against_the_promise(judged), *notes],
             doubts=doubts,
@@ -249,7 +252,8 @@ class Rates(Convergence):
             controls = [control(name, no_faster(judged[0], floor), "supported")]
         shown = [*dict.fromkeys(paper_of[rival] for rival in rivals), *rivals]
         fastest = sorted(judged, key=lambda c: c.slope("sup").estimate / paper_exponent(c.dim))
-        caption = "The paper's schedule beside sharper ones, on the same data."
+        beside = "sharper ones" if len(rivals) > 1 else "a sharper one"
+        caption = f"The paper's schedule beside {beside}, on the same data."
         return finding(
             THEOREM_3_OPTIMALITY,
             map(no_faster, judged),
@@ -319,7 +323,7 @@ class Rates(Convergence):
         """If all slopes meet their margins: the least fault that would show, or one that does."""
         if not rates or not all(rate.found.estimate < rate.high for rate in rates.values()):
             return found
-        least = {curve: _least_floor(rate) for curve, rate in rates.items()}
+        least = {curve: least_floor(rate) for curve, rate in rates.items()}
         if found.claim is not THEOREM_3_RATE:  # a limit of zero needs a small error too
             for curve, rate in rates.items():
                 room = self.small_error * _scale(curve) - rate.means.estimate[-1]
@@ -352,6 +356,50 @@ class Rates(Convergence):
     def _floors(self, curves: Iterable[Curve], column: str) -> list[Floors]:
         """They bear on the fitted values, and not on one backup of the true ones."""
         return [Floors(c, self.margin(c)) for c in curves if column not in _ONE_BACKUP]
+
+
+def _contracts(fit: KernelFit) -> bool:
+    """Whether there is anything to iterate, and the weights are such that the proofs apply."""
+    return fit.bellman.size > 0 and all(weights.non_negative for weights in fit.bellman.weights)
+
+
+def _backup_errors(fit: KernelFit, problem: Problem, probes: Probes) -> dict[str, float]:
+    """The sup errors of one backup of J*, and the ratios of Lemma 3 and Theorem 2."""
+    q = problem.q(fit.successor_states())
+    value = q.max(axis=1)
+    backups = fit.layout.smooth(fit.weights_at(probes.states), fit.bellman.targets(value))
+    one_step = _distance(fit.bellman.step(value), value)
+    worst_action = _distance(fit.bellman.action_values(value).T, q)
+    fixed_point = _distance(fit.successor_values(), value)
+    allowance = _allowance(fit, value)
+    return {
+        "backup": _distance(backups, probes.q),
+        "maximum": _distance(backups.max(axis=1), probes.value),
+        "maximum_ratio": one_step / (worst_action + allowance),
+        "bound_ratio": fixed_point / (one_step / (1 - problem.discount) + allowance),
+    }
+
+
+def _stage_ratio(fit: KernelFit, problem: Problem, truth: StageTruth) -> float:
+    """The largest ratio over the stages of a finite horizon."""
+    horizon, successors = len(truth.values), fit.successor_states()
+    later, bound, ratios = truth.value(problem, horizon, successors), 0.0, []
+    for t in reversed(range(horizon)):
+        value = truth.value(problem, t, successors)
+        bound = problem.discount * bound + _distance(fit.bellman.step(later), value)
+        fitted = fit.successor_values(t - 1) if t else fit.bellman.step(fit.successor_values(0))
+        ratios.append(_distance(fitted, value) / (bound + _allowance(fit, value)))
+        later = value
+    return float(np.max(ratios))
+
+
+def _allowance(fit: KernelFit, value: Floats) -> float:
+    """What the solver and rounding may add to an exact inequality."""
+    return fit.error_bound + 1e-9 * float(np.abs(value).max()) + 1e-300
+
+
+def _distance(first: Floats, second: Floats) -> float:
+    return float(np.abs(first - second).max())
 
 
 def _short(
@@ -389,16 +437,6 @@ def _on_every_sample(curves: Sequence[Curve], column: str) -> list[Always]:
 
 def _flattening(rate: Rate) -> float:
     return _FLOOR * float(rate.means.estimate.max())
-
-
-def _least_floor(rate: Rate) -> float:
-    """The floor that would bring a slope to its margin."""
-    from scipy.optimize import brentq
-
-    def excess(floor: float) -> float:
-        return plain_slope(rate.samples, rate.means.estimate + floor) - rate.high
-
-    return brentq(excess, 0, 1e9 * rate.means.estimate.max())
 
 
 def _follows_paper(curve: Curve) -> bool:
@@ -451,7 +489,7 @@ def _against_the_promise(curves: Sequence[Curve]) -> Iterator[str]:
     if curves:
         curve = max(curves, key=lambda c: c.slope("sup").estimate / paper_exponent(c.dim))
         yield (
-            f"With {curve.name}, the sup error goes as {_power(curve)}, against the promised "
+            f"The sup error goes as {_power(curve)} with {curve.name}, against the promised "
             f"m^({plain(-paper_exponent(curve.dim), 2)})."
         )
 
@@ -494,42 +532,3 @@ def _agreement(curves: Sequence[Curve]) -> tuple[str, ...]:
         f"At the largest m the measured sup error is {span} times the model's prediction, which "
         "uses no replicate.",
     )
-
-
-def _slope_chart(name: str, curves: Sequence[Curve]) -> list[Chart]:
-    """The slope between neighbouring sizes, which shows how far off the limit is."""
-    layers = []
-    for curve in (curve for curve in curves if len(curve) > 1):
-        means, labels = curve.mean("sup"), {"series": curve.series, "panel": panel(curve, "sup")}
-        middles, slopes = local_slopes(curve.samples, means.estimate, means.mcse, dof=means.dof)
-        predicted = local_slopes(curve.samples, curve.predicted("sup"), 0.0)[1].estimate
-        layers += [
-            measured(middles, slopes, **labels),
-            layer("dashed", middles, predicted, meaning="predicted at this m", **labels),
-            layer(
-                "dotted", curve.samples[[0, -1]], -curve.limit(), meaning=LIMITING_SLOPE, **labels
-            ),
-        ]
-    caption = "Local slopes: of log error on log m, between neighbouring sample sizes."
-    return against_m(name, caption, *layers, y_label="Local slope", share_y=True)
-
-
-def _region_chart(curves: Sequence[Curve]) -> list[Chart]:
-    """The interior against the boundary, for the slowest admissible schedule of each group."""
-    slowest: dict[str, Curve] = {}
-    for curve in curves:
-        if curve.admissible and not curve.limit() >= slowest.setdefault(curve.group, curve).limit():
-            slowest[curve.group] = curve
-    layers = []
-    for curve in slowest.values():
-        problem = curve.cell.problem
-        smooth = isinstance(problem, Manufactured) and problem.smoothness == "smooth"
-        for region, order in (("boundary", 1), ("interior", 2 if smooth else 1)):
-            own = error_layers(curve, region, order)
-            layers += [rows.assign(series=region, panel=curve.name) for rows in own]
-    caption = (
-        "The sup error on the faces of the box and in its interior, under the slowest admissible "
-        "schedule. The bias is of order b on the faces and at a kink, and of order b² where the "
-        "values are smooth."
-    )
-    return against_m("regions", caption, *layers, y_label="Mean sup error of J", log_y=True)

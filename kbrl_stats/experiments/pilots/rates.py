@@ -72,7 +72,7 @@ def design(problem: Problem, rng: np.random.Generator) -> dict[str, Any]:
     return {
         "title": _TITLE,
         "kind": "rates",
-        "estimator": solved_below(truth.norms(truth.value_errors(trial)).l1),
+        "estimator": solved_below(float(truth.norms(truth.value_errors(trial)).l1)),
         "replicates": plan.replicates,
         "grid": {"samples": [max(round(m), 2) for m in sizes], "bandwidth": [schedule]},
         "settings": {"judged": [claim.id for claim in judged]},

@@ -7,8 +7,7 @@ import kbrl_stats as ks
 from kbrl_stats.diagnostics.montecarlo import Estimate
 from kbrl_stats.experiments.general import bias_variance
 from kbrl_stats.experiments.general.best_bandwidth import readings
-from kbrl_stats.theory.fixed_point import fixed_point_variance
-from kbrl_stats.theory.prediction import Predictor
+from kbrl_stats.theory.fixed_point import Predictor, fixed_point_variance
 from kbrl_stats.theory.tabulated import coarsened
 
 PARTS = ["smoothing_bias", "finite_sample_bias", "maximum_bias"]
@@ -140,3 +139,25 @@ def test_predictions_on_the_coarse_grid_agree_with_the_references_own():
     assert quick.variance == pytest.approx(
         fixed_point_variance(square, *smoothing, states)[0], 0.01
     )
+
+
+class Neighbours:
+    def __init__(self, k=5, discount=0.9):
+        self.k, self.discount = k, discount
+
+    def fit(self, data):
+        return ks.KBRL(self.discount, 0.1, weights="nearest", neighbours=self.k).fit(data)
+
+
+def test_an_estimators_own_parameter_takes_the_bandwidths_place(tmp_path):
+    grid = {"samples": 200, "estimator.k": [1, 5, 25, 200]}
+    parts = {"problem": ks.Manufactured(discount=0.5), "estimator": Neighbours, "grid": grid}
+    study = ks.Study(kind="bias-variance", replicates=10, settings={"points": 9}, **parts)
+    results = study.run(tmp_path, jobs=1, report=False)
+    errors = results.summary.query("measure == 'mse'").set_index("estimator.k")["estimate"]
+    remarks, best = results.analysis.remarks, results.analysis.tables[0].data.iloc[0]
+    assert best["best_on_grid"] == errors.idxmin() == 25
+    assert remarks[0].startswith("At m = 200 the best k is")
+    assert sum("The split in three" in remark for remark in remarks) == 1
+    assert results.charts["bias-variance-errors"].x_label == "k"
+    assert not any("predicted" in chart.caption for chart in results.charts.values())

@@ -6,8 +6,8 @@ from scipy.stats import ks_2samp
 
 from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.ormoneit_sen.backup_corrections import BackupCorrections
-from kbrl_stats.experiments.ormoneit_sen.backup_window import Backups, Window
 from kbrl_stats.experiments.ormoneit_sen.max_bias import mean_maximum
+from kbrl_stats.experiments.ormoneit_sen.one_backup import BackupSums, KernelWindow
 from kbrl_stats.problems.manufactured import Manufactured
 from kbrl_stats.problems.simulator import Simulator
 from kbrl_stats.smoothing.kernels import KERNELS
@@ -37,7 +37,7 @@ def as_transitions(each_action):
 
 def as_backups(window, each_action):
     table = np.stack([window.sums(seen, value, 0.0, errors=True) for seen in each_action], axis=-1)
-    return Backups(table[2:], table[:2])
+    return BackupSums(table[2:], table[:2])
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -45,7 +45,7 @@ def as_backups(window, each_action):
 def test_backups_equal_the_estimators_on_the_same_samples(kernel, centre, bandwidth):
     bounds = ([-1.0] * len(centre), [3.0] * len(centre))
     problem = Simulator(step=drift, actions=2, discount=0.8, bounds=bounds)
-    window = Window(problem, KERNELS[kernel], np.array(bandwidth), np.array(centre))
+    window = KernelWindow(problem, KERNELS[kernel], np.array(bandwidth), np.array(centre))
     rng, x = np.random.default_rng(0), problem.from_unit(centre)
     seen = [window.draw(action, 30, 8, rng) for action in range(2)]
     ours, estimator = as_backups(window, seen), KBRL(0.8, bandwidth, kernel, bounds=bounds)
@@ -57,7 +57,7 @@ def test_backups_equal_the_estimators_on_the_same_samples(kernel, centre, bandwi
 @pytest.mark.parametrize(("dim", "samples", "centre"), [(1, 5, 0.5), (2, 25, 0.05), (2, 150, 0.4)])
 def test_backups_have_the_law_of_those_from_whole_samples(dim, samples, centre):
     problem, rng = Manufactured(dim=dim, noise=0.05, discount=0.1), np.random.default_rng(1)
-    window = Window(problem, KERNELS["epanechnikov"], np.full(dim, 0.1), np.full(dim, centre))
+    window = KernelWindow(problem, KERNELS["epanechnikov"], np.full(dim, 0.1), np.full(dim, centre))
     ours = window.backups(value, np.zeros(1), samples, 2500, rng).means[:, 0]
     states = rng.random((2500, samples, dim))
     step = problem.step(states.reshape(-1, dim), np.zeros(2500 * samples, int), rng)
@@ -70,7 +70,7 @@ def test_backups_have_the_law_of_those_from_whole_samples(dim, samples, centre):
 @pytest.mark.parametrize("samples", [3, 60])
 def test_corrected_backups_equal_the_estimators(samples):
     problem = Simulator(step=drift, actions=3, discount=0.8, dim=1)
-    window = Window(problem, KERNELS["epanechnikov"], np.array([0.15]), np.array([0.5]))
+    window = KernelWindow(problem, KERNELS["epanechnikov"], np.array([0.15]), np.array([0.5]))
     rng = np.random.default_rng(2)
     halves = [[window.draw(action, samples, 6, rng) for action in range(3)] for _ in range(2)]
     study = BackupCorrections(fractions=[0.5])
