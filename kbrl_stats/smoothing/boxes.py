@@ -5,20 +5,67 @@ import numpy as np
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.smoothing.compiled import compiled, compiled_helper
 
+LANES = 16  # points that compiled loops take at once
 _LEAF = 32
 _LEAVES_PER_BRANCH = 32
 
 
 def spatial_groups(points: Floats, scale: Floats, size: int) -> tuple[Ints, Ints]:
-    """An order of the points, and edges that cut it into compact groups of at most `size`."""
-    from scipy.spatial import cKDTree
+    """An order of the points, and edges that cut it into compact groups of about `size` at most.
 
-    groups = 1 << max(0, (len(points) - 1) // size).bit_length()
-    edges = np.arange(groups + 1) * len(points) // groups
-    if points.shape[1] == 1:
-        return np.argsort(points[:, 0], kind="stable"), edges
-    # A balanced tree halves its nodes, so that its leaves lie between these edges.
-    return cKDTree(points * scale, leafsize=size // 2).indices, edges
+    The groups are the leaves of a balanced tree, and all but the last fill whole `LANES`.
+    """
+    blocks = -(-len(points) // LANES)
+    groups = 1 << ((blocks - 1) // max(size // LANES, 2)).bit_length()
+    edges = np.minimum(np.arange(groups + 1) * blocks // groups * LANES, len(points))
+    order, columns = np.arange(len(points)), np.multiply(points.T, scale[:, None], order="C")
+    _halve(columns, order, edges)
+    return order, edges
+
+
+@compiled_helper
+def _halve(columns: Floats, order: Ints, edges: Ints) -> None:
+    """Rearrange the points, cutting each box across its longest side, down to these edges."""
+    groups = step = len(edges) - 1
+    while step > 1:
+        for first in range(0, groups, step):
+            start, stop, longest, across = edges[first], edges[first + step], -1.0, 0
+            for axis in range(len(columns)):
+                low, high = extremes(columns[axis, start:stop])
+                if high - low > longest:
+                    longest, across = high - low, axis
+            _select(columns, order, columns[across], start, edges[first + step // 2], stop - 1)
+        step //= 2
+
+
+@compiled_helper
+def extremes(values: Floats) -> tuple[float, float]:
+    low = high = values[0]
+    for i in range(len(values)):
+        low, high = values[i] if values[i] < low else low, values[i] if values[i] > high else high
+    return low, high
+
+
+@compiled_helper
+def _select(columns: Floats, order: Ints, keys: Floats, left: int, middle: int, right: int) -> None:
+    """Hoare's selection: no key before `middle` is left larger than any from there on."""
+    draw = np.uint64(1)
+    while left < right:
+        # Pivots are drawn by a fixed generator, so that no order of the points is slow.
+        draw = draw * np.uint64(6364136223846793005) + np.uint64(1)
+        pivot = keys[left + np.int64(draw >> np.uint64(33)) % (right - left + 1)]
+        i, j = left, right
+        while i <= j:
+            while keys[i] < pivot:
+                i += 1
+            while keys[j] > pivot:
+                j -= 1
+            if i <= j:
+                order[i], order[j] = order[j], order[i]
+                for axis in range(len(columns)):
+                    columns[axis, i], columns[axis, j] = columns[axis, j], columns[axis, i]
+                i, j = i + 1, j - 1
+        left, right = i if j < middle else left, j if middle < i else right
 
 
 class Boxes:
@@ -78,13 +125,3 @@ def _near(
                     found[count] = order[s]
                     count += _gap(points, points, s, low, high, scale) <= limit
     return found[:count].copy()
-
-
-@compiled
-def take_columns(columns: Floats, chosen: Ints) -> Floats:
-    taken = np.empty((len(columns), len(chosen)))
-    for axis in range(len(columns)):
-        source, target = columns[axis], taken[axis]
-        for j in range(len(chosen)):
-            target[j] = source[chosen[j]]
-    return taken

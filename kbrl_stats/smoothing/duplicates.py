@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kbrl_stats.arrays import Floats, Ints
-from kbrl_stats.smoothing.weights import Weights, by_rows
+from kbrl_stats.smoothing.fast import FastWeights
+from kbrl_stats.smoothing.weights import Weights
 
 _WORTH_CHECKING = 1e6  # pairs
 _FEW_REPEATS = 16
@@ -23,7 +24,7 @@ def without_duplicates(
     (few_sources, source_of), (few_queries, query_of) = _distinct(sources), _distinct(queries)
     if len(few_sources) * len(few_queries) > pairs / 2:
         return build(sources, queries)
-    return _Collapsed(build(few_sources, few_queries), source_of, query_of)
+    return Collapsed(build(few_sources, few_queries), source_of, query_of)
 
 
 def few_distinct(sources: Floats, queries: Floats) -> bool:
@@ -65,26 +66,26 @@ def _distinct(points: Floats) -> tuple[Floats, Ints]:
     return distinct, labels
 
 
-class _Collapsed(Weights):
-    """W·v = W′(v summed over repeats) / W′(counts), with W′ over the distinct points."""
+class Collapsed(FastWeights):
+    """W·v = W′(v summed over repeats) / W′(counts), with W′ over the distinct points.
+
+    A query whose label is −1 is left to a patch.
+    """
 
     def __init__(self, distinct: Weights, source_of: Ints, query_of: Ints) -> None:
-        self._distinct = distinct
-        self._queries = indicator(query_of, distinct.shape[0])
-        self._sources = indicator(source_of, distinct.shape[1])
-        counts = np.bincount(source_of).astype(np.float64)
-        self._inverse = 1 / distinct.apply(counts)
-        self.shape = (len(query_of), len(source_of))
-        self.mass = (distinct.mass / self._inverse)[query_of]
+        self._distinct, self._source_of, self._query_of = distinct, source_of, query_of.clip(min=0)
+        counts = distinct.apply(np.bincount(source_of).astype(np.float64))[query_of]
+        self.shape, self.failed = (len(query_of), len(source_of)), np.flatnonzero(query_of < 0)
+        self.mass, self._inverse = distinct.mass[query_of] * counts, (query_of >= 0) / counts
         self.empty, self.error = distinct.empty[query_of], distinct.error
 
-    def apply(self, values: Floats) -> Floats:
-        sums = self._distinct.apply(self._sources.T @ values)
-        return self._queries @ by_rows(self._inverse, sums)
+    def _forward(self, values: Floats) -> Floats:
+        sums = self._distinct.apply(np.bincount(self._source_of, values).astype(float, copy=False))
+        return self._inverse * sums.take(self._query_of)
 
-    def transpose(self, values: Floats) -> Floats:
-        sums = by_rows(self._inverse, self._queries.T @ values)
-        return self._sources @ self._distinct.transpose(sums)
+    def _backward(self, values: Floats) -> Floats:
+        sums = np.bincount(self._query_of, self._inverse * values).astype(float, copy=False)
+        return self._distinct.transpose(sums).take(self._source_of)
 
 
 def indicator(labels: Ints, count: int) -> Any:

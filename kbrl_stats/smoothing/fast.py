@@ -18,7 +18,8 @@ class FastWeights(Weights):
 
     failed: Ints
     _patch: Weights | None = None
-    _direct: Callable[[], Weights]
+    _direct: Callable[[], Weights] | None = None
+    _coarse: Callable[[Floats], Weights | None] | None = None
 
     @abstractmethod
     def _forward(self, values: Floats) -> Floats: ...
@@ -32,9 +33,11 @@ class FastWeights(Weights):
         self.mass[self.failed], self.empty[self.failed] = rows.mass, rows.empty
         self.error = max(self.error, rows.error)
 
-    def set_direct(self, direct: Callable[[], Weights]) -> None:
-        """Say how to form the same weights, should a solver need the matrix."""
-        self._direct = direct
+    def set_other_forms(
+        self, direct: Callable[[], Weights], coarse: Callable[[Floats], Weights | None]
+    ) -> None:
+        """Say how to make what a solver may need: the matrix, and from the mass a coarse form."""
+        self._direct, self._coarse = direct, coarse
 
     def apply(self, values: Floats) -> Floats:
         result = _by_columns(self._forward, values, self.shape[0])
@@ -48,8 +51,13 @@ class FastWeights(Weights):
             result += self._patch.transpose(values[self.failed])
         return result
 
+    def coarse(self) -> Weights | None:
+        return None if self._coarse is None else self._coarse(self.mass)
+
     def sparse(self) -> Any:
-        return self._direct().sparse() if few_entries(self.mass.sum(), self.shape[0]) else None
+        if self._direct is None or not few_entries(self.mass.sum(), self.shape[0]):
+            return None
+        return self._direct().sparse()
 
     def _keep(self, good: Bools, row_errors: Floats) -> Floats:
         """Record which rows are accurate enough, and return 1/mass with zero for the others."""
@@ -82,6 +90,10 @@ class Reordered(Weights):
 
     def transpose(self, values: Floats) -> Floats:
         return _unsorted(self._inner.transpose(values[self._queries]), self._sources)
+
+    def coarse(self) -> Weights | None:
+        inner = self._inner.coarse()
+        return inner and Reordered(inner, self._sources, self._queries)
 
 
 def _unsorted(values: Any, order: Ints) -> Any:

@@ -11,7 +11,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.smoothing.balls import LEAF, BallWeights, ball_order, features
+from kbrl_stats.smoothing.balls import LEAF, BallWeights, ball_order
+from kbrl_stats.smoothing.categories import CategoryWeights, category_axes
+from kbrl_stats.smoothing.coarse import cell_side, coarse_weights
 from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.duplicates import few_distinct, without_duplicates
 from kbrl_stats.smoothing.fast import FastWeights, Reordered
@@ -19,7 +21,6 @@ from kbrl_stats.smoothing.gridded import ATTEMPTS, STENCIL, GriddedWeights, Inte
 from kbrl_stats.smoothing.kernels import Kernel, KernelLike, as_kernel, log_ball_volume
 from kbrl_stats.smoothing.recursion import RecursiveWeights
 from kbrl_stats.smoothing.tiles import tiled_weights
-from kbrl_stats.smoothing.walks import GROUP
 from kbrl_stats.smoothing.weights import Requirements, Weights
 from kbrl_stats.smoothing.windows import WindowWeights
 
@@ -28,6 +29,9 @@ _FEW = 3.0  # samples to a bandwidth, up to which sparse rows beat windows
 _MANY = 50.0  # samples in reach of a query, from which they surely do not
 _WORTH_PROBING = 1e6  # pairs
 _WORTH_TRIMMING = 1e7  # pairs
+_WORTH_MERGING = 10_000  # queries
+_COARSE_PRODUCTS = 80
+_STILL_EXACT = 0.35  # the share of a solver's products that coarse weights leave
 _FINEST_ACCURACY = 2e-14
 _NARROWEST = 1e-100  # any smaller bandwidth gives the same weights, but z² overflows
 _PROBES = 24  # queries, each against at most
@@ -49,6 +53,13 @@ class WeightsSpec:
         """The mean number of samples within the kernel's reach of a query."""
         reach = self.kernel.reach(self.requirements.accuracy / len(self.sources))
         return len(self.sources) * _share_within(self.sources, self.queries, self.scale, reach)
+
+    @property
+    def cell_side(self) -> float | None:
+        """That of coarse weights, if they would pay."""
+        rows, dim = self.queries.shape
+        large = dim > 1 and rows >= _WORTH_MERGING and self.kernel.polynomial
+        return cell_side(self.neighbours, dim) if large else None
 
 
 class KernelScheme:
@@ -78,7 +89,7 @@ def _cheapest(spec: WeightsSpec, attempt: int) -> Weights:
     fast = _fast_path(spec, attempt) if len(spec.queries) else None
     if fast is None:
         return _direct(spec)
-    fast.set_direct(partial(_direct, spec))
+    fast.set_other_forms(partial(_direct, spec), partial(_coarse, spec))
     if len(fast.failed):
         rest = replace(spec, queries=spec.queries[fast.failed])
         nothing_near = spec.kernel.polynomial and not fast.mass[fast.failed].any()
@@ -97,6 +108,15 @@ def _direct(spec: WeightsSpec) -> Weights:
     return without_duplicates(build, spec.sources, spec.queries)
 
 
+def _coarse(spec: WeightsSpec, mass: Floats) -> Weights | None:
+    if spec.cell_side is None:
+        return None
+    requirements = replace(spec.requirements, products=_COARSE_PRODUCTS)
+    scheme, bandwidth = KernelScheme(spec.kernel), 1 / spec.scale
+    build = partial(scheme.weights, bandwidth=bandwidth, requirements=requirements)
+    return coarse_weights(build, spec.sources, spec.queries, spec.cell_side * bandwidth, mass)
+
+
 def _fast_path(spec: WeightsSpec, attempt: int) -> FastWeights | None:
     kernel, sources, queries = spec.kernel, spec.sources, spec.queries
     if sources.shape[1] == 1:
@@ -107,6 +127,13 @@ def _fast_path(spec: WeightsSpec, attempt: int) -> FastWeights | None:
             return WindowWeights(kernel, sources.ravel(), queries.ravel(), *form)
     if len(sources) * len(queries) < _SMALL:
         return None
+    order = None if attempt else ball_order(kernel)
+    if order and (axes := category_axes(sources, queries, spec.scale)):
+        # Three terms add their errors, and share the memory.
+        accuracy, memory = spec.requirements.accuracy / 4, spec.requirements.memory / 3
+        requirements = replace(spec.requirements, accuracy=accuracy, memory=memory)
+        build = partial(KernelScheme(kernel).weights, requirements=requirements)
+        return CategoryWeights(build, order, sources, queries, spec.scale, axes)
     if len(spec.scale) > 1 and few_distinct(sources, queries):
         return None
     if kernel.decay == 2 and len(spec.scale) <= 3 and attempt < ATTEMPTS:
@@ -116,13 +143,8 @@ def _fast_path(spec: WeightsSpec, attempt: int) -> FastWeights | None:
             grid = InterpolationGrid.covering(sources, queries, spec.scale, accuracy, attempt, bulk)
             if grid_cost(spec, grid) < tiles_cost(spec):
                 return GriddedWeights(sources, queries, grid, accuracy)
-    order = ball_order(kernel)
-    if order is None or attempt > 0:
-        return None
-    (tree, tiles), walk = _tree_and_tiles_costs(spec, order), _walk_cost(spec, order)
-    walks = walk < min(tree, tiles_cost(spec))
-    if walks or tree < tiles:
-        return BallWeights(kernel, sources, queries, spec.scale, spec.requirements, walks)
+    if order is not None and _tree_pays(spec, order):
+        return BallWeights(kernel, sources, queries, spec.scale, spec.requirements)
     return None
 
 
@@ -151,31 +173,19 @@ def grid_cost(spec: WeightsSpec, grid: InterpolationGrid) -> float:
     return 1e5 + (spec.requirements.products + 2) * product
 
 
-def _walk_cost(spec: WeightsSpec, order: int) -> float:
-    rows, dim = spec.queries.shape
-    # A step shifts the ball by the queries' spacing.
-    spacing, near = _side_holding(spec, 1), spec.neighbours
-    changes = near * min(2.0, 0.75 * math.sqrt(dim) * spacing + 1 / GROUP)
-    candidates = min(near * (1 + 0.6 * spacing * GROUP ** (1 / dim)) ** dim, len(spec.sources))
-    if 4 * rows * (changes + candidates / GROUP) > spec.requirements.memory:
-        return math.inf
-    fours = math.ceil(len(features(dim, order)) / 4)
-    product = 20 + fours * (0.7 * changes + 6 * candidates / GROUP)
-    building = 400 + candidates * (0.2 + 0.1 * dim) + 4 * changes
-    return 3e5 + rows * (building + (spec.requirements.products + 1) * product)
-
-
-def _tree_and_tiles_costs(spec: WeightsSpec, order: int) -> tuple[float, float]:
+def _tree_pays(spec: WeightsSpec, order: int) -> bool:
     rows, dim = spec.queries.shape
     side = _side_holding(spec, 0.75 * LEAF)
     reached = min(spec.neighbours * (1 + 0.55 * side) ** dim, len(spec.sources))
     rim = reached - spec.neighbours * max(1 - 0.4 * math.sqrt(dim) * side, 0) ** dim
-    product = 4e4 + 10 * len(spec.sources) + rows * (30 + rim * (0.3 + 0.04 * dim + order / 20))
-    cost = 6e5 + 250 * rows + (spec.requirements.products + 2) * product
+    product = 4e4 + 14 * len(spec.sources) + rows * (50 + rim * (0.065 * (dim + 1) + order / 20))
+    products = spec.requirements.products * (_STILL_EXACT if spec.cell_side else 1)
+    cost = 2.5e5 + 400 * rows + (products + 1.3) * product
     # Tiles too look at every sample that reaches their box, whenever their rows are not kept.
     kept = min(1.0, spec.requirements.memory / (24 * rows * (spec.neighbours + 1)))
     looks = 1 + (1 - kept) * spec.requirements.products
-    return cost, tiles_cost(spec) + looks * rows * (300 + reached * (1.5 + 0.3 * dim))
+    sorting = len(spec.sources) * min(rows, 500)
+    return cost < tiles_cost(spec) + sorting + looks * rows * (300 + reached * (1.5 + 0.3 * dim))
 
 
 def _side_holding(spec: WeightsSpec, queries: float) -> float:

@@ -103,6 +103,9 @@ class _TiltedWeights(Weights):
     def transpose(self, values: Floats) -> Floats:
         return _through(self._local.transpose, self._coefficients, self._features, values)
 
+    def coarse(self) -> Weights | None:
+        return self._local.coarse()
+
     def sparse(self) -> Any:
         matrix = self._local.sparse()
         if matrix is None:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORTH_THREADS = 5e7  # weights computed
+_WORTH_THREADS = 2e7  # weights computed
 _BATCH = 8  # items per thread whose results may wait in memory
 
 
@@ -21,11 +22,16 @@ def thread_map(
     if threads == 1:
         yield from map(function, items)
         return
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(items), _BATCH * threads):
             yield from pool.map(function, items[start : start + _BATCH * threads])
 
 
 def _allowed() -> int:
-    limits = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-    return min(limits, default=1)
+    return min((library["num_threads"] for library in _blas().info()), default=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds. NumPy's is loaded by now."""
+    return ThreadpoolController().select(user_api="blas")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,6 +43,10 @@ class Weights(ABC):
         """Write W·values into `out` at the `wanted` rows, and leave the others."""
         np.copyto(out, self.apply(values), where=wanted)
 
+    def coarse(self) -> "Weights | None":
+        """Weights that are much like these and far cheaper to apply, if there are any."""
+        return None
+
     def sparse(self) -> Any:
         """The matrix as a sparse array, if it has few entries a row; else None."""
         return None
@@ -73,11 +77,13 @@ class Requirements:
     accuracy : the largest `Weights.error` wanted
     products : about how many vectors will be multiplied
     memory : bytes that stored weights may take
+    first : (m,) a vector that will be multiplied, so that one pass can give that and the mass
     """
 
     accuracy: float = 1e-12
     products: int = 1
     memory: float = 1e9
+    first: Floats | None = field(default=None, compare=False)
 
 
 class Scheme(Protocol):

@@ -21,6 +21,7 @@ from kbrl_stats.smoothing.weights import EPSILON
 
 #: One zero per moment. A tuple's length is known to the compiler, which unrolls the loops.
 Terms = tuple[int, ...]
+_BLOCK = 32  # queries
 
 
 class _Piece(NamedTuple):
@@ -96,14 +97,22 @@ def _sides(polynomial: tuple[float, ...]) -> list[tuple[float, float, Floats]]:
 
 @compiled
 def _rank(sources: Floats, queries: Floats, scale: float, offset: float, ranks: Ints) -> None:
-    """How many samples have signed z below `offset`: a merge, free of branches."""
-    ranks[:] = len(sources)
-    s, i = np.uint64(0), np.uint64(0)
-    while s < len(sources) and i < len(queries):
-        below = (sources[s] - queries[i]) * scale < offset
-        ranks[i] = len(sources) if below else s
-        s += np.uint64(below)
-        i += np.uint64(not below)
+    """How many samples have signed z below `offset`.
+
+    A plain merge waits for each comparison. So where queries are many, each sample is compared with
+    a whole block of them at once.
+    """
+    s, size = np.uint64(0), _BLOCK if 4 * len(queries) > len(sources) else 1
+    for first in range(0, len(queries), size):
+        block, counts = queries[first : first + size], ranks[first : first + size]
+        while s < len(sources) and (sources[s] - block[0]) * scale < offset:
+            s += np.uint64(1)
+        counts[:] = s
+        while s < len(sources) and (sources[s] - block[-1]) * scale < offset:
+            sample = sources[s]
+            for i in range(len(block)):
+                counts[i] += (sample - block[i]) * scale < offset
+            s += np.uint64(1)
 
 
 @compiled

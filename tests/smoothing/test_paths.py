@@ -1,6 +1,7 @@
 """Every path for equation (4) against the plain reference."""
 
 import tracemalloc
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from kbrl_stats.errors import InputError
 from kbrl_stats.smoothing import kernel_weights, threads, tiles
 from kbrl_stats.smoothing.balls import BallWeights
+from kbrl_stats.smoothing.boxes import spatial_groups
+from kbrl_stats.smoothing.categories import HEIGHT, CategoryWeights
 from kbrl_stats.smoothing.gridded import GriddedWeights
 from kbrl_stats.smoothing.kernel_weights import KernelScheme
 from kbrl_stats.smoothing.kernels import KERNELS
@@ -71,16 +74,12 @@ def test_the_chosen_path(kernel, dim, count, bandwidth, memory, shape, query_sha
     query_shape=shapes,
     seed=seeds,
 )
-@pytest.mark.parametrize("walk_cost", [0.0, np.inf])
-def test_paths_that_pay_only_on_large_jobs(
-    walk_cost, case, accuracy, memory, shape, query_shape, seed
-):
+def test_paths_that_pay_only_on_large_jobs(case, accuracy, memory, shape, query_shape, seed):
     (kernel, dim, bandwidth), rng = case, np.random.default_rng(seed)
     sources, queries = scatter(shape, 500, dim, rng), scatter(query_shape, 400, dim, rng)
     sources, queries = sources[sources[:, 0].argsort()], queries[queries[:, 0].argsort()]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernel_weights, "tiles_cost", lambda spec: 1e30)
-        patch.setattr(kernel_weights, "_walk_cost", lambda spec, order: walk_cost)
         requirements = Requirements(accuracy, 20, memory)
         weights = assert_matches_reference(kernel, sources, queries, bandwidth, requirements, rng)
     assert isinstance(weights, GriddedWeights if kernel == "gaussian" else BallWeights)
@@ -245,12 +244,63 @@ def test_a_deep_tree_of_boxes_gives_the_rows_that_are_wanted(kernel):
     assert (found[~wanted] == 7).all()
 
 
-@pytest.mark.parametrize("walk", [False, True])
-def test_the_error_of_running_sums_allows_for_repeated_samples(walk):
+def test_the_error_of_running_sums_allows_for_repeated_samples():
     rng = np.random.default_rng(0)
     sources, queries = scatter("duplicates", 10_000, 2, rng), rng.random((300, 2))
     kernel, values = KERNELS["epanechnikov"], np.cos(3 * sources[:, 0])
-    weights = BallWeights(kernel, sources, queries, np.full(2, 1 / 0.3), Requirements(1e-6), walk)
+    weights = BallWeights(kernel, sources, queries, np.full(2, 1 / 0.3), Requirements(1e-6))
     expected = reference.weights(sources, queries, "epanechnikov", 0.3) @ values
     errors = np.delete(np.abs(weights.apply(values) - expected), weights.failed)
     assert errors.max() <= weights.error
+
+
+@pytest.mark.parametrize("kernel", ["uniform", "epanechnikov", "biweight"])
+def test_the_product_that_comes_with_the_mass_serves_only_its_own_vector(kernel):
+    rng = np.random.default_rng(1)
+    sources, queries, (first, other) = (
+        rng.random((901, 3)),
+        rng.random((333, 3)),
+        rng.random((2, 901)),
+    )
+    requirements = Requirements(first=first)
+    weights = BallWeights(KERNELS[kernel], sources, queries, np.full(3, 1 / 0.6), requirements)
+    matrix = reference.weights(sources, queries, kernel, 0.6)
+    for values in (first, other):
+        np.testing.assert_allclose(weights.apply(values), matrix @ values, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 65, 1000])
+@pytest.mark.parametrize("shape", ["uniform", "duplicates"])
+def test_spatial_groups_hold_each_point_once_and_do_not_overlap(shape, count):
+    points = scatter(shape, count, 2, np.random.default_rng(count))
+    order, edges = spatial_groups(points, np.ones(2), 32)
+    assert sorted(order) == list(range(count))
+    groups = np.split(points[order], edges[1:-1])
+    assert all(0 < len(group) <= 32 for group in groups)
+    for first, second in combinations(groups, 2):
+        assert (first.max(axis=0) <= second.min(axis=0)).any()
+
+
+def with_categories(count, levels, numeric, rng):
+    blocks = [HEIGHT * np.eye(each)[rng.integers(each, size=count)] for each in levels]
+    return np.column_stack([blocks[0], rng.random((count, numeric)), *blocks[1:]])
+
+
+@pytest.mark.parametrize("kernel", ["epanechnikov", "biweight"])
+@pytest.mark.parametrize("between", [0.5, 1.0, 1.01, 1.5, 1e8])
+@pytest.mark.parametrize(("levels", "numeric"), [([30], 1), ([6], 2), ([7, 5, 6], 1), ([9, 6], 0)])
+def test_categories_cost_one_axis(levels, numeric, between, kernel):
+    rng = np.random.default_rng(2)
+    sources, queries = (with_categories(count, levels, numeric, rng) for count in (400, 200))
+    sources = sources[sources[:, 1] == 0]  # a category that only queries have
+    sources[:5] += 1e3  # absorbing states
+    queries[:5] += 1e3
+    bandwidth = np.r_[[between] * levels[0], [0.1] * numeric, [between] * sum(levels[1:])]
+    weights = KernelScheme(kernel).weights(sources, queries, bandwidth, Requirements(1e-11))
+    assert isinstance(weights, CategoryWeights) == (between < 1e8)
+    matrix = reference.weights(sources, queries, kernel, bandwidth)
+    values, loads = rng.uniform(-1, 1, len(sources)), rng.uniform(-1, 1, len(queries))
+    np.testing.assert_allclose(weights.apply(values), matrix @ values, atol=1e-11)
+    np.testing.assert_allclose(weights.transpose(loads), matrix.T @ loads, atol=1e-10)
+    z = np.linalg.norm((queries[:, None] - sources) / bandwidth, axis=2)
+    np.testing.assert_allclose(weights.mass, KERNELS[kernel](z).sum(axis=1), atol=1e-9)

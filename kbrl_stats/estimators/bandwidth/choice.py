@@ -32,7 +32,7 @@ _REVISED_ROWS, _REVISED_SHARE = 100_000, 0.25  # whichever is more, of the log
 _PILOT_TOLERANCE = 1e-3  # of the range of the rewards
 _FEWEST = 2.0  # samples' worth of kernel mass in each orthant of a typical neighbourhood
 _PILOT_SWEEPS, _BIAS_SWEEPS = 1000, 300
-_AT_TIES = 1 / (math.sqrt(2) - 1)  # the maximum's bias over its gain from doubling the variance
+AT_TIES = 1 / (math.sqrt(2) - 1)  # the maximum's bias over its gain from doubling the variance
 _TOLERATED_LOSS = 1.25  # the most that the adjustment may multiply the held-out error by
 
 
@@ -237,7 +237,7 @@ def _downstream_biases(pilot: KernelFit) -> tuple[Floats, Floats]:
     if not greedy:
         return carried(-residuals, None), np.zeros(bellman.size)
     gain = np.broadcast_to(_gain_from_noise(pilot, q, residuals), q.shape)
-    return carried(-residuals, None), carried(np.zeros(len(residuals)), _AT_TIES * gain)
+    return carried(-residuals, None), carried(np.zeros(len(residuals)), AT_TIES * gain)
 
 
 def _gain_from_noise(pilot: KernelFit, q: Floats, residuals: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Errors in predicting Bellman targets from other episodes, or from the other rows."""
 
 import math
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ from kbrl_stats.estimators.core.bellman import targets as bellman_targets
 from kbrl_stats.estimators.core.canonical import episode_codes, shuffled_samples
 from kbrl_stats.estimators.core.kernel_fit import KernelFit, KernelModel, Settings
 from kbrl_stats.estimators.core.leave_one_out import LeaveOneOut, Neighbours
-from kbrl_stats.smoothing.weights import Requirements
+from kbrl_stats.smoothing.weights import Requirements, Weights
 
 _FOLDS = 5
 _DEMAND = Requirements(accuracy=1e-9, products=1, memory=2e8)
@@ -127,15 +128,21 @@ class Validator:
         if len(sources) == 1:
             return np.zeros_like(targets), np.zeros(1)
         if folds is None:
-            weights = self._scheme.weights(sources, sources, bandwidth, _DEMAND)
+            weights = self._weights(sources, targets, sources, bandwidth)
             left_out = LeaveOneOut(weights, self._peak, self._neighbours[action])
             return left_out.residuals(targets), weights.mass - self._peak
         asked = self._asked[action]
         errors, mass = targets[asked], np.empty(len(asked))
         for fold in np.unique(folds[asked]):
             held, rest = folds[asked] == fold, np.flatnonzero(folds != fold)
-            queries = sources.take(asked[held], axis=0)
-            weights = self._scheme.weights(sources.take(rest, axis=0), queries, bandwidth, _DEMAND)
-            errors[held] -= weights.apply(targets.take(rest, axis=0))
+            known, queries = targets.take(rest, axis=0), sources.take(asked[held], axis=0)
+            weights = self._weights(sources.take(rest, axis=0), known, queries, bandwidth)
+            errors[held] -= weights.apply(known)
             mass[held] = weights.mass
         return errors, mass
+
+    def _weights(
+        self, sources: Floats, targets: Floats, queries: Floats, bandwidth: Floats
+    ) -> Weights:
+        requirements = replace(_DEMAND, first=targets[:, 0])
+        return self._scheme.weights(sources, queries, bandwidth, requirements)

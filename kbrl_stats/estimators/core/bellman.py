@@ -10,6 +10,7 @@ from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.weights import Weights
 
+_RARE = 0.2  # the share of all kernel mass up to which actions need no coarse weights
 _BARRED = -1e290  # a reward that no maximum takes; −∞ would give NaN when multiplied by 0
 
 
@@ -88,6 +89,16 @@ class Bellman:
             else:
                 np.copyto(best, self._smoothed(action, samples), where=self.policy == action)
         return best
+
+    def coarse(self) -> "Bellman | None":
+        """An operator that is much like this one and far cheaper, if there is one."""
+        found = [weights.coarse() for weights in self.weights]
+        if not any(found):
+            return None
+        masses = np.array([weights.mass.sum() for weights in self.weights])
+        if masses @ [each is None for each in found] > _RARE * masses.sum():
+            return None
+        return replace(self, weights=[c or w for c, w in zip(found, self.weights, strict=True)])
 
     def _smoothed(self, action: int, samples: Floats) -> Floats:
         average = self.weights[action].apply(samples[self.slices[action]])

@@ -46,6 +46,10 @@ class Greedy:
         self._last = (samples, best)
         return best
 
+    def add_defect(self, estimates: Floats, defect: Floats) -> None:
+        """Add what `estimates`, (M, n), lack of the action values that the last sweep computed."""
+        np.add(defect, self._ceilings - estimates, out=defect, where=self._wanted)
+
 
 @compiled
 def _select(

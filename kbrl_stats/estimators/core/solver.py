@@ -3,8 +3,8 @@
 For any J, with residual ρ = ΛJ − J, the fixed point lies between ΛJ + β/(1 − β)·min ρ and
 ΛJ + β/(1 − β)·max ρ (MacQueen; Porteus). Here β is α times the least or the greatest chance of
 continuing, whichever widens the interval. The bounds hold however J was found, so the search may
-be bold: Anderson mixing, then policy iteration if that is slow, and last plain value iteration,
-which always converges (Theorem 1).
+be bold: steps of a coarse operator if there is one, Anderson mixing, then policy iteration if that
+is slow, and last plain value iteration, which always converges (Theorem 1).
 """
 
 import math
@@ -26,6 +26,7 @@ MAX_SWEEPS = 1_000_000
 _DEFAULT_TOL = 1e-8
 _RESTART_AFTER = 30  # sweeps of mixing with no gain
 _ROUGH_ROUNDS, _POLICY_ROUNDS = 100, 500
+_COARSE_SHARE, _COARSE_SWEEPS = 0.03, 100  # of the error, to which a coarse problem is solved
 _FINEST_TOL = 1e-250  # mixing divides by the residual, which must not underflow
 _EXPLODED = 1e12  # growth of the residual that counts as divergence
 
@@ -107,11 +108,12 @@ class Search:
         self.tol, self.max_sweeps, self.sweeps = max(tol, _FINEST_TOL), max_sweeps, 0
         self.discount = alpha = bellman.discount
         self.stochastic = int(bellman.successor_of.max()) < bellman.size
-        least, most = (1.0, 1.0) if self.stochastic else _continuing(bellman)
-        self.gains = (alpha * least / (1 - alpha * least), alpha * most / (1 - alpha * most))
         # With no terminal state a constant only shifts the values, so it is carried apart.
         self.level = float(bellman.rewards[0]) if self.stochastic else 0.0
         self.bellman = replace(bellman, rewards=bellman.rewards - self.level)
+        self.coarse = self.bellman.coarse()
+        least, most = (1.0, 1.0) if self.stochastic else _continuing(bellman, self.coarse)
+        self.gains = (alpha * least / (1 - alpha * least), alpha * most / (1 - alpha * most))
         self.precision = precision(bellman)
         self.evaluator = PolicyEvaluator(self.bellman)
         self.greedy = Greedy(self.bellman) if Greedy.pays(bellman) else None
@@ -124,7 +126,12 @@ class Search:
 
     def run(self, damping: float = 0.0) -> None:
         """Value iteration keeps the share `damping` of each iterate, which breaks any period."""
-        for stage in (self.mix, self.improve_policies, partial(self.iterate, damping)):
+        for stage in (
+            self.correct,
+            self.mix,
+            self.improve_policies,
+            partial(self.iterate, damping),
+        ):
             if not self.finished:
                 stage()
 
@@ -151,6 +158,37 @@ class Search:
         if self.stochastic:
             return image, mean, high - low
         return image, 0.0, max(high, -low)
+
+    def correct(self) -> None:
+        """Defect correction, for as long as three rounds halve the error.
+
+        Each round solves the coarse problem, with what it lacked in the last sweep as a reward.
+        """
+        if self.coarse is None:
+            return
+        mixer, values, errors = Mixer(self.bellman.size), self.image, [math.inf] * 3
+        if not values.any():
+            values = self._coarsely(self.coarse, values, float(np.ptp(self.bellman.rewards)))
+        defect = np.zeros((len(self.coarse.weights), len(values)))
+        if self.bellman.immediate is not None:
+            defect += self.bellman.immediate
+        corrected = replace(self.coarse, immediate=defect)
+        while True:
+            image, shift, _ = self.sweep(values)
+            errors.append(self.error)
+            if self.finished or not self.error < errors[-4] / 2:
+                return
+            if self.greedy is None:
+                defect += image - corrected.step(values)
+            else:
+                self.greedy.add_defect(corrected.action_values(values), defect)
+            better = self._coarsely(corrected, image - shift, self.error)
+            values = mixer.advance(values, better, 0.0, _largest(better - values) + _FINEST_TOL)
+
+    def _coarsely(self, coarse: Bellman, start: Floats, error: float) -> Floats:
+        search = Search(coarse, _COARSE_SHARE * error, _COARSE_SWEEPS, start)
+        search.mix()
+        return search.image - self.stochastic * search.image.mean()
 
     def mix(self) -> None:
         """Anderson mixing, for as long as it looks set to finish sooner than policy iteration."""
@@ -200,8 +238,10 @@ class Search:
             values = damping * values + (1 - damping) * (image - shift)
 
 
-def _continuing(bellman: Bellman) -> tuple[float, float]:
-    """The least and the greatest chance that a step does not terminate."""
+def _continuing(bellman: Bellman, coarse: Bellman | None = None) -> tuple[float, float]:
+    """Bounds on the least and the greatest chance that a step does not terminate."""
+    if coarse is not None and _continuing(coarse)[1] == 1:
+        return 0.0, 1.0  # a sweep would hardly narrow these
     live = (bellman.successor_of < bellman.size).astype(np.float64)
     pairs = zip(bellman.weights, bellman.slices, strict=True)
     chances = np.array([(c.min(), c.max()) for c in (w.apply(live[s]) for w, s in pairs)])
