@@ -74,11 +74,8 @@ def show(what: str | None = None, /) -> int:
         raise unknown("topic or name", what, [*registries, *others, *names])
     for topic in topics:
         print(topic.capitalize())
-        if topic in others:
-            print(*others[topic](), sep="\n", end="\n\n")
-        else:
-            entries = [_entry(topic, name, part) for name, part in registries[topic].items()]
-            print(*entries, sep="\n", end="\n\n")
+        entries = [_entry(topic, name, part) for name, part in registries.get(topic, {}).items()]
+        print(*(entries or others[topic]()), sep="\n", end="\n\n")
     return 0
 
 
@@ -108,9 +105,8 @@ def _details(heading: str, values: Mapping[str, Any]) -> str:
         elif value is None or repr(value) == "<factory>":
             items.append(key)
         else:
-            items.append(
-                f"{key}={json.dumps(plain(value), separators=(',', '='), ensure_ascii=False)}"
-            )
+            text = json.dumps(plain(value), separators=(",", "="), ensure_ascii=False)
+            items.append(f"{key}={text}")
     return _wrapped(f"{heading}: {', '.join(items)}", " " * 6)
 
 
@@ -134,8 +130,7 @@ def _studies() -> list[str]:
     from kbrl_stats.study.spec import BUILT_IN, built_in_studies, name_for_command, parse
 
     files = [*built_in_studies().values(), *sorted(BUILT_IN.glob("examples/*.toml"))]
-    titles = [parse(file).get("title", "") for file in files]
-    return [_line(name_for_command(f), title) for f, title in zip(files, titles, strict=True)]
+    return [_line(name_for_command(file), parse(file).get("title", "")) for file in files]
 
 
 def _claims() -> list[str]:

@@ -153,16 +153,15 @@ class Figures:
         return f" Coordinates that a panel does not vary are held at {in_series(values)}."
 
     def _along_lines(
-        self, name: str, caption: str, layers: list[pd.DataFrame], y_label: str, log_y: bool = False
+        self, name: str, caption: str, layers: list[pd.DataFrame], y_label: str, **options: Any
     ) -> Chart:
         fit = self.decision.fit
         order = tuple(_series(fit, a) for a in self.decision.survey.drawn)
-        labels = {
-            "x_label": _label(next(iter(self.decision.grid.axes.values()))),
-            "y_label": y_label,
-        }
+        x_label = _label(next(iter(self.decision.grid.axes.values())))
         caption += _omitted(len(order), fit)
-        return chart(name, caption, *layers, **labels, log_y=log_y, order=order)
+        return chart(
+            name, caption, *layers, x_label=x_label, y_label=y_label, order=order, **options
+        )
 
     def _on_plane(self, name: str, caption: str, panels: dict[str, Any], **options: Any) -> Chart:
         grid = self.decision.grid

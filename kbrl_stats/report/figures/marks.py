@@ -125,12 +125,9 @@ def _vspan(ax: Axes, layer: Layer) -> Artist:
 def _highlight(ax: Axes, layer: Layer, marker: str, size: float) -> Artist:
     _error_bars(ax, layer)
     face = "white" if layer.look.colour == GREY else layer.look.colour
-    style: dict[str, Any] = {
-        "markerfacecolor": face,
-        "markeredgecolor": INK,
-        "markeredgewidth": 0.7,
-    }
-    return ax.plot(layer.x, layer.y, marker, markersize=size, zorder=6, **style)[0]
+    (line,) = ax.plot(layer.x, layer.y, marker, markersize=size, zorder=6)
+    line.set(markerfacecolor=face, markeredgecolor=INK, markeredgewidth=0.7)
+    return line
 
 
 def _stem(ax: Axes, layer: Layer) -> Artist:
