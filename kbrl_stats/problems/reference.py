@@ -8,11 +8,13 @@ arrays, and reading one unpickles nothing.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.errors import InputError, KbrlStatsError
@@ -62,34 +64,47 @@ class InterpolationGrid:
 
 @dataclass(frozen=True, eq=False)
 class Interpolant:
-    """`grid.basis(points) @ values`, for (N, M) values, without forming the matrix."""
+    """`grid.basis(points * scale + shift) @ values`, for (N, M) values, with no matrix formed."""
 
     grid: InterpolationGrid
     values: Floats
+    scale: ArrayLike = 1.0
+    shift: ArrayLike = 0.0
 
     def __call__(self, points: Floats) -> Floats:
-        table = np.ascontiguousarray(self.values, dtype=np.float64)
-        return _interpolated(table, self.grid.cells, np.clip(points, 0.0, 1.0, order="C")).T
+        points = np.require(points, np.float64, "CW")  # one array type, so that it compiles once
+        return _interpolated(*self._arguments, points.reshape(-1, self.grid.dim)).T
+
+    @cached_property
+    def _arguments(self) -> tuple[Any, ...]:
+        cells = np.full(self.grid.dim, float(self.grid.cells))
+        scale, shift = (tuple((cells * each).tolist()) for each in (self.scale, self.shift))
+        return np.array(self.values, np.float64, order="C"), self.grid.cells, scale, shift
 
 
 @compiled
-def _interpolated(table: Floats, cells: int, points: Floats) -> Floats:
-    """(M, n), so that a maximum over the actions runs along the long axis."""
-    count, dim = points.shape
-    result = np.empty((table.shape[1], count))
-    corners, shares = np.empty(1 << dim, np.int64), np.empty(1 << dim)
-    for i in range(count):
+def _interpolated(table: Floats, cells: int, scale: Any, shift: Any, points: Floats) -> Floats:
+    """(M, n), so that a maximum over the actions runs along the long axis.
+
+    `scale` and `shift` are tuples, whose length lets the compiler unroll the loops over corners.
+    """
+    result = np.empty((table.shape[1], len(points)))
+    count = 1 << len(scale)
+    corners, shares = np.empty(count, np.uint64), np.empty(count)
+    for i in range(len(points)):
         corners[0], shares[0] = 0, 1.0
-        for axis in range(dim):
-            scaled, known = points[i, axis] * cells, 1 << axis
-            cell = int(scaled) if scaled < cells else cells - 1
+        for axis in range(len(scale)):
+            position, known = points[i, axis] * scale[axis] + shift[axis], 1 << axis
+            position = min(position, cells) if position > 0 else 0.0
+            cell = min(int(position), cells - 1)
             for k in range(known):
-                corners[k] = corners[k] * (cells + 1) + cell
-                corners[known + k], shares[known + k] = corners[k] + 1, shares[k] * (scaled - cell)
+                lower = np.int64(corners[k]) * (cells + 1) + cell
+                corners[k], corners[known + k] = lower, lower + 1
+                shares[known + k] = shares[k] * (position - cell)
                 shares[k] -= shares[known + k]
         for action in range(len(result)):
             total = 0.0
-            for k in range(len(corners)):
+            for k in range(count):
                 total += shares[k] * table[corners[k], action]
             result[action, i] = total
     return result
@@ -98,11 +113,10 @@ def _interpolated(table: Floats, cells: int, points: Floats) -> Floats:
 class _GridModel(Model):
     def target_mean(self, values: Floats) -> CubeFunction:
         """Rewards and transitions are interpolated alike, so one interpolation serves both."""
-        rewards = self.rewards
-        if not isinstance(rewards, Interpolant):  # as in a copy with other coordinates
+        if not isinstance(rewards := self.rewards, Interpolant):
             return super().target_mean(values)
         onward = (self.transitions @ values).reshape(-1, len(rewards.values)).T
-        return Interpolant(rewards.grid, np.add(rewards.values, self.discount * onward, order="C"))
+        return replace(rewards, values=rewards.values + self.discount * onward)
 
 
 class NodeMoments(NamedTuple):

@@ -13,6 +13,9 @@ def test_an_interpolant_is_the_product_with_the_basis(dim):
     found = Interpolant(grid, values)(points)
     np.testing.assert_allclose(found, grid.basis(points) @ values, atol=1e-14)
     np.testing.assert_allclose(found[: len(values)], values, atol=1e-14)
+    scale, shift = rng.random((2, dim))
+    moved = Interpolant(grid, values, scale, shift)(points)
+    np.testing.assert_allclose(moved, grid.basis(points * scale + shift) @ values, atol=1e-14)
 
 
 def test_a_simulated_backup_is_that_of_any_model():
