@@ -127,7 +127,7 @@ def _fast_path(spec: WeightsSpec, attempt: int) -> FastWeights | None:
             return WindowWeights(kernel, sources.ravel(), queries.ravel(), *form)
     if len(sources) * len(queries) < _SMALL:
         return None
-    order = None if attempt else ball_order(kernel)
+    order = None if attempt or len(spec.scale) == 1 else ball_order(kernel)
     if order and (axes := category_axes(sources, queries, spec.scale)):
         # Three terms add their errors, and share the memory.
         accuracy, memory = spec.requirements.accuracy / 4, spec.requirements.memory / 3

@@ -1,6 +1,7 @@
 """Rows of equation (4), computed directly from distances.
 
-`columns` holds the samples as (d, m), and `scale` is 1/b for each coordinate.
+`columns` holds the samples as (d, m), and `scale` is 1/b for each coordinate. An argument that is
+None spares the compiler the branches that need it.
 """
 
 import math
@@ -50,12 +51,13 @@ def direct_rows(
     size = columns.shape[1]
     tiny = size * len(queries) < _TINY
     if kernel.function is None and share > 0 and not (tiny and kernel.decay):
-        form = _form(kernel, scale, cutoff)
+        given = (columns[0], None) if len(scale) == 1 else (None, columns)
+        form = (scale, *_form(kernel, scale, cutoff), size)
         probes = np.ascontiguousarray(queries[:: 1 + len(queries) // _PROBES])
-        per_row = len(_sparse(columns, probes, scale, *form, size)[2]) / max(len(probes), 1)
+        per_row = len(_sparse(*given, probes, *form, size)[2]) / max(len(probes), 1)
         if per_row <= share * size:
             starts, samples, weights, mass, nearest = _sparse(
-                columns, queries, scale, *form, int(1.3 * per_row) + 1
+                *given, queries, *form, int(1.3 * per_row) + 1
             )
             empty = empty_rows(kernel, mass)
             return SparseWeights(starts, samples, weights, size, mass, empty), nearest
@@ -65,8 +67,10 @@ def direct_rows(
     return dense.compressed() if thin else dense, nearest
 
 
-def _form(kernel: Kernel, scale: Floats, cutoff: float) -> tuple[Floats, int, int, float, float]:
-    return kernel.from_rim, kernel.power, kernel.decay, kernel.radius(scale) ** 2, cutoff
+def _form(
+    kernel: Kernel, scale: Floats, cutoff: float
+) -> tuple[Floats, int, int | None, float, float]:
+    return kernel.from_rim, kernel.power, kernel.decay or None, kernel.radius(scale) ** 2, cutoff
 
 
 def empty_rows(kernel: Kernel, mass: Floats) -> Bools:
@@ -75,7 +79,7 @@ def empty_rows(kernel: Kernel, mass: Floats) -> Bools:
 
 
 @compiled_helper
-def squared_distances(columns: Floats, query: Floats, scale: Floats, row: Floats) -> float:
+def _squared_distances(columns: Floats, query: Floats, scale: Floats, row: Floats) -> float:
     """Fill `row` with z², and return the least."""
     row[:] = 0.0
     dim = len(query)
@@ -187,12 +191,12 @@ def _weigh(
     scale: Floats,
     from_rim: Floats,
     power: int,
-    decay: int,
+    decay: int | None,
     edge: float,
     cutoff: float,
 ) -> float:
     """Turn z² into weights that sum to one, and return Σφ."""
-    if decay:
+    if decay is not None:
         factor = _decaying(row, least, decay, cutoff)
     elif least <= edge:
         factor = 1.0
@@ -210,7 +214,7 @@ def _fill(
     scale: Floats,
     from_rim: Floats,
     power: int,
-    decay: int,
+    decay: int | None,
     edge: float,
     cutoff: float,
     matrix: Floats,
@@ -219,14 +223,16 @@ def _fill(
 ) -> None:
     for i in range(len(queries)):
         row = matrix[i]
-        least = nearest[i] = squared_distances(columns, queries[i], scale, row)
+        least = nearest[i] = _squared_distances(columns, queries[i], scale, row)
         mass[i] = _weigh(row, least, scale, from_rim, power, decay, edge, cutoff)
 
 
 @compiled
-def _last_kept(least: float, decay: int, edge: float, cutoff: float, largest_scale: float) -> float:
+def _last_kept(
+    least: float, decay: int | None, edge: float, cutoff: float, largest_scale: float
+) -> float:
     """The z² past which a row's weights are zero."""
-    if decay:
+    if decay is not None:
         # Not as a square, which far from all samples can round to less than `least`.
         return least + cutoff * (2 if decay == 2 else 2 * math.sqrt(least) + cutoff)
     return edge if least <= edge else _tied_with(least, largest_scale)
@@ -234,31 +240,33 @@ def _last_kept(least: float, decay: int, edge: float, cutoff: float, largest_sca
 
 @compiled
 def _sparse(
-    columns: Floats,
+    line: Floats | None,
+    columns: Floats | None,
     queries: Floats,
     scale: Floats,
     from_rim: Floats,
     power: int,
-    decay: int,
+    decay: int | None,
     edge: float,
     cutoff: float,
+    size: int,
     per_row: int,
 ) -> tuple[Ints, Ints, Floats, Floats, Floats]:
-    """The non-zero weights alone. In one dimension only the sorted samples in reach are seen."""
-    count, size, largest_scale = len(queries), columns.shape[1], _largest(scale)
+    """The non-zero weights of `size` samples: sorted on a `line`, or else as `columns`."""
+    count, largest_scale = len(queries), _largest(scale)
     starts, mass, nearest = np.empty(count + 1, dtype=np.int64), np.empty(count), np.empty(count)
     samples = np.empty(count * per_row + 8, dtype=np.uint32)
-    weights, used = np.empty(len(samples)), 0
-    z2, flags = np.empty(size), np.empty(size // 8 + 1, dtype=np.uint64)
-    starts[0] = flags[-1] = 0
-    marks, found = flags.view(np.uint8), np.empty(size + 8, dtype=np.uint32)
+    weights, used = np.empty(len(samples)), np.int64(0)
+    z2, found, starts[0] = np.empty(size), np.empty(size + 8, dtype=np.uint32), 0
+    if columns is not None:
+        flags = np.zeros(size // 8 + 1, dtype=np.uint64)
+        marks = flags.view(np.uint8)
     for i in range(count):
-        if len(scale) == 1:
-            line, x, unit = columns[0], queries[i, 0], scale[0]
+        if line is not None:  # only the samples in reach are seen
+            x, unit = queries[i, 0], scale[0]
             first = stop = count_below(line, x)
-            least = (
-                min(abs(line[max(first - 1, 0)] - x), abs(line[min(first, size - 1)] - x)) * unit
-            ) ** 2
+            before, after = line[first - (first > 0)], line[first - (first == size)]
+            least = (min(abs(before - x), abs(after - x)) * unit) ** 2
             limit = _last_kept(least, decay, edge, cutoff, largest_scale) * (1 + 1e-15)
             while first > 0 and ((line[first - 1] - x) * unit) ** 2 <= limit:
                 first -= 1
@@ -267,12 +275,12 @@ def _sparse(
             kept = stop - first
             for s in range(first, stop):
                 found[s - first], z2[s] = s, ((line[s] - x) * unit) ** 2
-        else:
-            least = squared_distances(columns, queries[i], scale, z2)
+        if columns is not None:
+            least = _squared_distances(columns, queries[i], scale, z2)
             limit = _last_kept(least, decay, edge, cutoff, largest_scale)
             for s in range(size):
                 marks[s] = z2[s] <= limit
-            kept = marked(flags, found)
+            kept = _marked(flags, found)
         if used + kept > len(samples):
             old_samples, old_weights, room = samples, weights, 2 * (used + kept)
             samples, weights = np.empty(room, dtype=np.uint32), np.empty(room)
@@ -288,7 +296,7 @@ def _sparse(
 
 
 @compiled_helper
-def marked(flags: Ints, found: Ints) -> int:
+def _marked(flags: Ints, found: Ints) -> int:
     """Write the positions of the bytes of `flags` that are 1, and count them."""
     count = 0
     for word in range(len(flags)):
@@ -305,7 +313,7 @@ def _all_distances(
     columns: Floats, queries: Floats, scale: Floats, matrix: Floats, nearest: Floats
 ) -> None:
     for i in range(len(queries)):
-        nearest[i] = squared_distances(columns, queries[i], scale, matrix[i])
+        nearest[i] = _squared_distances(columns, queries[i], scale, matrix[i])
 
 
 @compiled

@@ -61,7 +61,7 @@ class WindowWeights(FastWeights):
             starts, stops = ends
             groups = _groups(starts, stops, len(sources), central)
             piece = _Piece(starts, stops, groups, np.zeros((len(queries), at_rims.shape[1])))
-            _expand(*self._common, *piece, queries, at_rims, self.mass, size)
+            _expand(*self._common, *piece, queries, at_rims, np.ones(len(sources)), self.mass, size)
             pieces.append(piece)
         self.failed, self.error = _judge(self.mass, size, accuracy)
         self.empty = np.zeros(len(queries), dtype=bool)
@@ -95,7 +95,7 @@ def _sides(polynomial: tuple[float, ...]) -> list[tuple[float, float, Floats]]:
     return [(-1.0, 0.0, at_rims(right(Polynomial([0, -1])))), (0.0, 1.0, at_rims(right))]
 
 
-@compiled
+@compiled_helper
 def _rank(sources: Floats, queries: Floats, scale: float, offset: float, ranks: Ints) -> None:
     """How many samples have signed z below `offset`.
 
@@ -129,7 +129,7 @@ def _groups(starts: Ints, stops: Ints, samples: int, central: bool) -> Ints:
                 i += 1
             groups[count, 0], groups[count, 1], groups[count, 2] = first, i, pivot
             count += 1
-    return groups[:count].copy()
+    return groups[:count]
 
 
 @compiled_helper
@@ -182,12 +182,13 @@ def _expand(
     coefficients: Floats,
     queries: Floats,
     at_rims: Floats,
+    ones: Floats,
     mass: Floats,
     size: Floats,
 ) -> None:
     """Fill `coefficients`, and add up each row's mass and the size of the terms that gave it."""
     count = len(terms)
-    table, ones = _new_table(starts, stops, groups, terms), np.ones(len(sources))
+    table = _new_table(starts, stops, groups, terms)
     for group in range(len(groups)):
         first, last, base, pivot, end = _group(starts, stops, groups, group)
         _accumulate(sources[base:end], scale, terms, ones, pivot - base, table)
@@ -231,7 +232,7 @@ def _judge(mass: Floats, size: Floats, accuracy: float) -> tuple[Ints, float]:
     return failed[:count].copy(), worst
 
 
-@compiled
+@compiled_helper
 def _scale_rows(coefficients: Floats, factors: Floats, terms: Terms) -> None:
     for i in range(len(factors)):
         for k in range(len(terms)):
@@ -290,7 +291,7 @@ def _add_transposed(
         _collect(sources[base:end], scale, terms, table, pivot - base, result[base:end])
 
 
-@compiled
+@compiled_helper
 def _collect(
     sources: Floats, scale: float, terms: Terms, table: Floats, pivot: int, result: Floats
 ) -> None:

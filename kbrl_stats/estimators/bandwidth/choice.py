@@ -19,7 +19,7 @@ from kbrl_stats.estimators.bandwidth.loops import widening
 from kbrl_stats.estimators.bandwidth.search import Search
 from kbrl_stats.estimators.bandwidth.validation import Validator, validated_targets
 from kbrl_stats.estimators.core.canonical import Canonical, canonical, thinned
-from kbrl_stats.estimators.core.criteria import AverageReward, Criterion, StateFunction
+from kbrl_stats.estimators.core.criteria import Criterion, StateFunction
 from kbrl_stats.estimators.core.kernel_fit import KernelFit, KernelModel, Settings
 from kbrl_stats.estimators.core.layout import Cube, arrange
 from kbrl_stats.smoothing.weights import Requirements
@@ -130,7 +130,7 @@ def _revised(settings: Settings, search: Search, pilot: KernelFit, data: Transit
 def _least_error(criterion: Criterion, search: Search, rows: int) -> float:
     """A low estimate of the standard error of the best-known value, or difference of values."""
     validator, errors = search.validator, []
-    steps = 1 if isinstance(criterion, AverageReward) else criterion.effective_horizon
+    steps = 1 if criterion.has_gain else criterion.effective_horizon
     for action, bandwidth in enumerate(search.bandwidths(search.rungs)):
         noise = math.sqrt(np.median(validator.losses(action, bandwidth)))
         mass = max(validator.neighbours(action, bandwidth), 1) * rows / len(validator.data)

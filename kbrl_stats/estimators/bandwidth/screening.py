@@ -30,7 +30,7 @@ _BARELY, _LENIENT = 1e-6, 0.3  # a p-value, and the level for weak trends after 
 _FEWEST_ROWS = 200  # with fewer, silence is no sign that a coordinate is idle
 _MOST_VALUES = 2_000_000  # rows times axes that are looked at
 _FIRST_ROWS = 4000  # of a large log, on which the obvious cases are settled
-_STRAYS = 10  # successors that chance may put well outside the states
+_OUTLIERS = 10  # successors that chance may put well outside the states
 _LASTING = 4  # steps
 _MOST_KEPT = 16  # coordinates; past this no kernel fit is helped by dropping the rest
 _MOST_PAIRED = 64  # axes, up to which two idle-looking ones are tested together
@@ -63,7 +63,7 @@ def relevant_coordinates(
 def _leading_away(data: Transitions) -> Bools:
     """The coordinates along which more than a few successors leave the logged states."""
     beyond = overshoot(data.next_states[~data.terminated], data.states) > 0
-    return beyond.sum(axis=0) > max(_STRAYS, len(data) / 1000)
+    return beyond.sum(axis=0) > max(_OUTLIERS, len(data) / 1000)
 
 
 class _Screen:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.smoothing.compiled import compiled
+from kbrl_stats.smoothing.compiled import compiled_helper
 
 DEPTH = 12
 _LARGE = 500_000  # states, from which a long history no longer fits in any cache
@@ -20,7 +20,7 @@ class Mixer:
     def __init__(self, size: int) -> None:
         depth = DEPTH if size < _LARGE else DEPTH // 2
         history = np.empty((2, depth, size), dtype=np.float32)
-        self.state = (history, np.empty((2, size)), np.empty((depth + 1, depth)))
+        self.state = (history, np.empty((2, size)), np.empty((2, depth + 1, depth)))
         self._steps = 0
 
     def restart(self) -> None:
@@ -34,11 +34,11 @@ class Mixer:
         return result
 
 
-@compiled
+@compiled_helper
 def mix_into(
     history: Floats,
     previous: Floats,
-    gram: Floats,
+    normal: Floats,
     steps: int,
     values: Floats,
     image: Floats,
@@ -46,45 +46,53 @@ def mix_into(
     unit: float,
     result: Floats,
 ) -> None:
-    """One step, after `steps` others, on a Mixer's state. `result` may be `values`."""
-    depth = history.shape[1]
+    """One step, after `steps` others, on a Mixer's state. `result` may be `values`.
+
+    `normal[0]` is the Gram matrix above the right-hand side, and `normal[1]` is room to solve them.
+    """
+    depth, size, gram = history.shape[1], len(values), normal[0]
     used, slot = min(steps, depth), (steps - 1) % depth
-    newest, right = np.zeros(depth), gram[depth]
-    right[:] = 0.0
-    for start in range(0, len(values), _CHUNK):
-        part = slice(start, start + _CHUNK)
-        last_residual, last_image = previous[0, part], previous[1, part]
-        residual_change, image_change = history[0, slot, part], history[1, slot, part]
-        x, g = values[part], image[part]
-        for i in range(len(x)):
-            residual = g[i] - x[i] - shift
+    last_residual, last_image, newest, right = previous[0], previous[1], gram[slot], gram[depth]
+    residual_change, image_change = history[0, slot], history[1, slot]
+    for k in range(used):
+        newest[k] = right[k] = 0.0
+    for start in range(0, size, _CHUNK):
+        first, stop = np.uint64(start), np.uint64(min(start + _CHUNK, size))
+        for i in range(first, stop):
+            residual = image[i] - values[i] - shift
             residual_change[i] = (residual - last_residual[i]) * unit
-            image_change[i] = (g[i] - shift - last_image[i]) * unit
-            last_residual[i], last_image[i] = residual, g[i] - shift
+            image_change[i] = (image[i] - shift - last_image[i]) * unit
+            last_residual[i], last_image[i] = residual, image[i] - shift
         for k in range(used):
-            older, with_change, with_residual = history[0, k, part], 0.0, 0.0
-            for i in range(len(x)):
+            older, with_change, with_residual = history[0, k], 0.0, 0.0
+            for i in range(first, stop):
                 with_change += np.float64(older[i]) * residual_change[i]
                 with_residual += older[i] * last_residual[i]
             newest[k] += with_change
             right[k] += with_residual
-    for k in range(used):
-        gram[slot, k] = gram[k, slot] = newest[k]
-    mix = _least_squares(gram, right, used)
-    for start in range(0, len(values), _CHUNK):
-        out, latest = result[start : start + _CHUNK], previous[1, start : start + _CHUNK]
-        for i in range(len(out)):
-            out[i] = latest[i]
+    _least_squares(gram, slot, used, normal[1])
+    for start in range(0, size, _CHUNK):
+        first, stop = np.uint64(start), np.uint64(min(start + _CHUNK, size))
+        for i in range(first, stop):
+            result[i] = last_image[i]
         for k in range(used):
-            change, weight = history[1, k, start : start + _CHUNK], mix[k]
-            for i in range(len(out)):
-                out[i] -= weight * change[i]
+            change, weight = history[1, k], normal[1, depth, k]
+            for i in range(first, stop):
+                result[i] -= weight * change[i]
 
 
-@compiled
-def _least_squares(gram: Floats, right: Floats, used: int) -> Floats:
-    """Solve the normal equations by elimination, leaving out columns that add nothing."""
-    matrix, mix = gram[:used, :used].copy(), right[:used].copy()
+@compiled_helper
+def _least_squares(gram: Floats, slot: int, used: int, matrix: Floats) -> None:
+    """Solve by elimination into the last row of `matrix`, leaving out columns that add nothing.
+
+    The Gram matrix's row `slot` is new, and is first copied to its column.
+    """
+    mix = matrix[-1]
+    for k in range(used):
+        gram[k, slot] = gram[slot, k]
+        mix[k] = gram[-1, k]
+        for column in range(used):
+            matrix[k, column] = gram[k, column]
     for k in range(used):
         if not matrix[k, k] > 1e-11 * gram[k, k]:
             matrix[k, k] = np.inf
@@ -97,4 +105,3 @@ def _least_squares(gram: Floats, right: Floats, used: int) -> Floats:
         for column in range(k + 1, used):
             mix[k] -= matrix[k, column] * mix[column]
         mix[k] /= matrix[k, k]
-    return mix

@@ -184,7 +184,7 @@ def _gauss_seidel(
     residual: Floats,
     history: Floats,
     previous: Floats,
-    gram: Floats,
+    normal: Floats,
 ) -> tuple[Floats, float]:
     """x by mixed Gauss–Seidel steps, and the last step's size relative to the residual."""
     order, size = _successors_first(starts, states, chances), np.abs(residual).max() + 1e-300
@@ -198,7 +198,7 @@ def _gauss_seidel(
             image[i], moved = total, max(moved, abs(total - x[i]))
         if moved <= _ACCURACY * size:
             break
-        mix_into(history, previous, gram, step, x, image, 0.0, 1 / moved, x)
+        mix_into(history, previous, normal, step, x, image, 0.0, 1 / moved, x)
         for i in range(len(x)):
             image[i] = x[i]
     return image, moved / size
