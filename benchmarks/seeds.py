@@ -2,7 +2,7 @@
 
 python -m benchmarks.seeds [SEED ...] [--jobs N]
 
-Only the studies that judge a claim are run, and no report is drawn. Each worker takes whole seeds.
+Only the cells that bear on a verdict are run, with no report. Each worker takes whole seeds.
 """
 
 import argparse
@@ -10,25 +10,48 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import print_table
+from kbrl_stats.diagnostics.verdicts import judge
 from kbrl_stats.experiments import KINDS
-from kbrl_stats.runner.pool import Failure, local_pool
-from kbrl_stats.study.run import Options
-from kbrl_stats.study.validate import Request, validate
+from kbrl_stats.runner.pool import Failure, Pool, local_pool
+from kbrl_stats.study.resolve import resolve
+from kbrl_stats.study.results import Results
+from kbrl_stats.study.run import Options, run_together
+from kbrl_stats.study.spec import Spec, built_in_studies
 
 VERDICTS = ("supported", "contradicted", "inconclusive")
+#: Their smaller sample sizes show the approach to a limit, and bear on no verdict.
+JUDGED_AT_THE_LARGEST = (
+    "gaussian-limit",
+    "fixed-point-limit",
+    "fixed-point-ties",
+    "fixed-point-max-bias",
+)
+
+
+def judgements_at(seed):
+    """Those of `kbrl-stats validate --seed`. A cell's rows do not depend on the other cells."""
+    quiet, studies = Options(warn=print, progress=False), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, file in built_in_studies(full=False).items():
+            spec = Spec.from_toml(file, seed=seed)
+            if spec.kind in JUDGED_AT_THE_LARGEST:
+                spec = replace(spec, grid={**spec.grid, "samples": [max(spec.grid["samples"])]})
+            if KINDS[spec.kind].claims:
+                studies[Path(folder, name)] = resolve(spec)
+                Path(folder, name).mkdir()
+        run_together(studies, Pool(1), quiet)
+        return judge(finding for own in studies for finding in Results(own).findings)
 
 
 def verdicts_at(seed):
     """Each claim's verdict, and the CPU seconds that they took."""
-    claims = sorted({claim.id for kind in KINDS.values() for claim in kind.claims})
-    quiet, start = Options(warn=print, progress=False, report=False), time.process_time()
-    with tempfile.TemporaryDirectory() as folder:
-        verdicts = validate(Request(seed=seed, only=claims, jobs=1), Path(folder), quiet).verdicts
-    return verdicts, time.process_time() - start
+    start = time.process_time()
+    return {one.claim.id: one.verdict for one in judgements_at(seed)}, time.process_time() - start
 
 
 def verdict_rates(*arguments):
