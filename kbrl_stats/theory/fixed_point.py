@@ -193,10 +193,9 @@ def _influences(
         own = np.zeros((*q.shape, len(scale)))
         own[:, action] = np.hstack([near * s, near * (h - q[:, action, None])])
         own = own.reshape(q.size, -1)
-        full, taken = own.copy(), np.flatnonzero(policy == action)
+        (total, centring), taken = np.zeros((2, q.size, len(h))), np.flatnonzero(policy == action)
         for block in np.split(taken, range(256, len(taken), 256)) if len(taken) else ():
             weights = smoother.profile(model.nodes[block], rule.nodes)
-            masses = occupation[:, block]
-            total, centring = masses @ weights, (masses * values[block]) @ weights
-            full += np.hstack([total * s, total * h - centring])
-        yield full * scale, own * scale
+            total += occupation[:, block] @ weights
+            centring += (occupation[:, block] * values[block]) @ weights
+        yield (own + np.hstack([total * s, total * h - centring])) * scale, own * scale
