@@ -11,47 +11,71 @@ from copy import copy
 
 import numpy as np
 
-from kbrl_stats.arrays import Bools, Floats
+from kbrl_stats.arrays import Floats, Ints
+from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.fast import FastWeights
 from kbrl_stats.smoothing.weights import EPSILON, Weights
 
 #: A point's height on its own category's axis. It is 0 on the others, so categories lie 1 apart.
 HEIGHT = 0.5**0.5
 _FEWEST = 5  # categories
+_PROBES = 64  # samples
 _APART = 2.0  # bandwidths between categories, where one axis numbers them
 
 
 def category_axes(sources: Floats, queries: Floats, scale: Floats) -> slice | None:
     """The longest run of axes that holds one categorical coordinate, if it is worth replacing."""
-    if len(scale) <= _FEWEST or not (marks := sources == HEIGHT).any():
+    if len(scale) <= _FEWEST or HEIGHT not in sources[:: 1 + len(sources) // _PROBES]:
         return None
-    columns = sources[marks.any(axis=1)].T.copy()
-    marks = columns == HEIGHT
-    indicates = (marks | (columns == 0)).all(axis=1)
-    longest, first, seen = range(0), 0, np.zeros(columns.shape[1], dtype=bool)
-    for axis in np.flatnonzero(indicates).tolist():
-        if not indicates[first:axis].all() or scale[axis] != scale[first] or seen @ marks[axis]:
-            first, seen[:] = axis, False
-        seen |= marks[axis]
+    longest, first, units = range(0), 0, scale.tolist()
+    for axis, clash in enumerate(_clashes(sources).tolist()):
+        if clash >= first or units[axis] != units[first]:
+            first = max(axis, clash + 1)
         longest = max(longest, range(first, axis + 1), key=len)
     if not _FEWEST <= len(longest) < len(scale):
         return None
-    axes = slice(longest.start, longest.stop)
     # A sample in no one category, such as an absorbing state, must be out of reach of them all.
-    others = sources[~_in_one(sources[:, axes]), axes]
+    axes = slice(longest.start, longest.stop)
+    others = sources[_categories(sources, axes.start, axes.stop) < 0, axes]
     apart = ((np.abs(others).max(axis=1) - HEIGHT) * scale[axes.start] > 1).all()
-    return (
-        axes if apart and len(others) < len(sources) and _in_one(queries[:, axes]).any() else None
-    )
+    asked = _categories(queries, axes.start, axes.stop).max() >= 0
+    return axes if apart and asked and len(others) < len(sources) else None
 
 
-def _in_one(block: Floats) -> Bools:
-    return (block == HEIGHT) @ np.ones(block.shape[1]) * np.abs(block).sum(axis=1) == HEIGHT
+@compiled
+def _clashes(points: Floats) -> Ints:
+    """For each axis, the last before it that cannot share its coordinate; itself if numeric."""
+    clashes = np.full(points.shape[1], -1)
+    for point in points:
+        last, categorised = -1, False
+        for axis in range(len(point)):
+            if point[axis] == HEIGHT:
+                clashes[axis], last, categorised = max(clashes[axis], last), axis, True
+        for axis in range(len(point) if categorised else 0):
+            if point[axis] != 0 and point[axis] != HEIGHT:
+                clashes[axis] = axis
+    return clashes
 
 
-def _numbered(points: Floats, axes: slice) -> Floats:
-    """The other axes, and then the category's number."""
-    return np.column_stack([np.delete(points, axes, axis=1), points[:, axes].argmax(axis=1)])
+@compiled
+def _categories(points: Floats, start: int, stop: int) -> Ints:
+    """Each point's category on these axes, or −1 if it is not in just one."""
+    found = np.full(len(points), -1)
+    for i in range(len(points)):
+        raised, place = 0, start
+        for axis in range(start, stop):
+            if points[i, axis] != 0:
+                raised, place = raised + 1, axis
+        if raised == 1 and points[i, place] == HEIGHT:
+            found[i] = place - start
+    return found
+
+
+def _numbered(points: Floats, axes: slice) -> tuple[Ints, Floats]:
+    """The points that have a category; and their other axes, followed by its number."""
+    found = _categories(points, axes.start, axes.stop)
+    kept = np.flatnonzero(found >= 0)
+    return kept, np.column_stack([points[:, : axes.start], points[:, axes.stop :], found])[kept]
 
 
 class CategoryWeights(FastWeights):
@@ -70,10 +94,8 @@ class CategoryWeights(FastWeights):
         axes: slice,
     ) -> None:
         self.shape = (len(queries), len(sources))
-        self._samples, self._rows = (
-            np.flatnonzero(_in_one(p[:, axes])) for p in (sources, queries)
-        )
-        theirs, ours = _numbered(sources, axes)[self._samples], _numbered(queries, axes)[self._rows]
+        self._samples, theirs = _numbered(sources, axes)
+        self._rows, ours = _numbered(queries, axes)
         widths, left = 1 / np.delete(scale, axes), 1 - scale[axes.start] ** 2
         terms = [(1.0, build(theirs, ours, np.r_[widths, 1 / _APART]))]
         if left > 0:

@@ -25,7 +25,6 @@ _BARYCENTRIC = np.array([(-1.0) ** j * math.comb(STENCIL - 1, j) for j in range(
 _REMAINDER = float(np.abs(np.prod(_NODES - 0.5))) / math.factorial(STENCIL)
 # Cramér: that derivative of exp(−z²/2) is at most this times exp(−z²/4).
 _DERIVATIVE = 1.087 * math.sqrt(math.factorial(STENCIL))
-_TAIL = 0.005  # of the queries, on each side of their bulk
 _BAND = 128  # nodes blurred per matrix product
 #: By attempt: how much finer the grid is than accuracy needs amid the data, and the blur's reach.
 _REFINEMENTS = ((1.25, 11.0), (3.0, 14.0), (9.0, 24.0), (18.0, 36.0))
@@ -54,13 +53,16 @@ class InterpolationGrid:
         scale: Floats,
         accuracy: float,
         attempt: int,
-        bulk: bool = False,
+        tail: float = 0.0,
     ) -> "InterpolationGrid":
-        """A grid over the samples and the queries within their reach, or over the `bulk`."""
+        """A grid over the samples and the queries within their reach.
+
+        With a `tail` it leaves out that share of the queries, at each end of each axis.
+        """
         # In one dimension nodes cost so little that the coarsest grid is not worth trying.
         refinement, reach = _REFINEMENTS[min(attempt + (len(scale) == 1), ATTEMPTS - 1)]
         per_bandwidth = refinement * (_error_constant(len(scale)) / accuracy) ** (1 / STENCIL)
-        box = _bulk(queries, reach / scale) if bulk else None
+        box = _bulk(queries, tail, reach / scale) if tail else None
         if box is not None:
             near = _within(sources, box + np.outer([-reach, reach], 1 / scale))
             sources, queries = np.vstack([box, sources[near]]), box
@@ -68,6 +70,9 @@ class InterpolationGrid:
         density = scale * per_bandwidth
         shape = tuple(np.floor(extent * density + STENCIL + 1).tolist())
         return cls(low, density, shape, per_bandwidth, reach, box)
+
+    def serves(self, queries: Floats) -> Bools:
+        return np.ones(len(queries), dtype=bool) if self.box is None else _within(queries, self.box)
 
     @property
     def nodes(self) -> float:
@@ -79,9 +84,9 @@ class InterpolationGrid:
         return self.nodes * sum(min(length, band) for length in self.shape)
 
 
-def _bulk(points: Floats, gaps: Floats) -> Floats:
+def _bulk(points: Floats, share: float, gaps: Floats) -> Floats:
     """A box, (2, d), about most points: without the tails, nor what lies beyond such gaps."""
-    ends, tail = [], int(_TAIL * len(points))
+    ends, tail = [], int(share * len(points))
     for column, gap in zip(points.T, gaps, strict=True):
         values = np.sort(column)[tail : len(column) - tail]
         fullest = max(np.split(values, np.flatnonzero(np.diff(values) > gap) + 1), key=len)
@@ -120,8 +125,7 @@ class GriddedWeights(FastWeights):
         bound += len(sources) * math.exp(-((grid.reach - STENCIL / grid.per_bandwidth) ** 2) / 2)
         bound += 16 * EPSILON * self.mass
         good = self._queries.inside & (self.mass > 0) & (bound <= accuracy * self.mass)
-        if grid.box is not None:
-            good &= _within(queries, grid.box)
+        good &= grid.serves(queries)
         errors = bound / np.where(good, self.mass, 1)
         self._inverse = self._keep(good, errors)
 

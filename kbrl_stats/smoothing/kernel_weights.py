@@ -29,6 +29,7 @@ _FEW = 3.0  # samples to a bandwidth, up to which sparse rows beat windows
 _MANY = 50.0  # samples in reach of a query, from which they surely do not
 _WORTH_PROBING = 1e6  # pairs
 _WORTH_TRIMMING = 1e7  # pairs
+_TAILS = (0.0, 0.005, 0.02, 0.06, 0.15)  # of the queries, that a grid may leave out on each side
 _WORTH_MERGING = 10_000  # queries
 _COARSE_PRODUCTS = 80
 _STILL_EXACT = 0.35  # the share of a solver's products that coarse weights leave
@@ -136,16 +137,29 @@ def _fast_path(spec: WeightsSpec, attempt: int) -> FastWeights | None:
         return CategoryWeights(build, order, sources, queries, spec.scale, axes)
     if len(spec.scale) > 1 and few_distinct(sources, queries):
         return None
-    if kernel.decay == 2 and len(spec.scale) <= 3 and attempt < ATTEMPTS:
-        accuracy = spec.requirements.accuracy
-        # A few far points can make a grid over everything too large.
-        for bulk in (False, True)[: 1 + (len(sources) * len(queries) > _WORTH_TRIMMING)]:
-            grid = InterpolationGrid.covering(sources, queries, spec.scale, accuracy, attempt, bulk)
-            if grid_cost(spec, grid) < tiles_cost(spec):
-                return GriddedWeights(sources, queries, grid, accuracy)
+    gridded = kernel.decay == 2 and len(spec.scale) <= 3 and attempt < ATTEMPTS
+    if gridded and (grid := _cheapest_grid(spec, attempt)):
+        return GriddedWeights(sources, queries, grid, spec.requirements.accuracy)
     if order is not None and _tree_pays(spec, order):
         return BallWeights(kernel, sources, queries, spec.scale, spec.requirements)
     return None
+
+
+def _cheapest_grid(spec: WeightsSpec, attempt: int) -> InterpolationGrid | None:
+    """None if tiles cost less. Far points would make a grid large, and are left to the tiles."""
+    sources, queries = spec.sources, spec.queries
+    best, least = None, tiles_cost(spec)
+    for tail in _TAILS if len(sources) * len(queries) > _WORTH_TRIMMING else _TAILS[:1]:
+        form = (spec.scale, spec.requirements.accuracy, attempt, tail)
+        grid = InterpolationGrid.covering(sources, queries, *form)
+        cost = grid_cost(spec, grid)
+        if tail and cost < least and len(rest := queries[~grid.serves(queries)]):
+            cost += tiles_cost(replace(spec, queries=rest))
+        if cost < least:
+            best, least = grid, cost
+        if grid.nodes < len(sources) + len(queries):
+            break
+    return best
 
 
 def _crowded(spec: WeightsSpec) -> bool:

@@ -99,6 +99,21 @@ def test_far_outliers_leave_the_gaussian_on_its_grid(dim, monkeypatch):
     assert len(weights.failed) < 50
 
 
+@pytest.mark.parametrize("dim", [1, 2])
+def test_heavy_tails_leave_the_gaussian_a_small_grid(dim):
+    rng = np.random.default_rng(0)
+    sources, queries = (rng.standard_cauchy((12_000, dim)) for _ in range(2))
+    sources, queries = sources[sources[:, 0].argsort()], queries[queries[:, 0].argsort()]
+    weights = KernelScheme("gaussian").weights(
+        sources, queries, np.full(dim, 0.3), Requirements(1e-11, 20)
+    )
+    assert isinstance(weights, GriddedWeights)
+    assert np.prod(weights._nodes) < (2e4, 1e6)[dim - 1]
+    values = rng.uniform(-1, 1, len(sources))
+    expected = reference.weights(sources, queries[::100], "gaussian", 0.3) @ values
+    np.testing.assert_allclose(weights.apply(values)[::100], expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("count", [20, 700])
 @pytest.mark.parametrize("profile", [lambda z: 1 / (1 + z**2), lambda z: np.maximum(2 - z, 0)])
 def test_a_callable_kernel(profile, count):
