@@ -70,7 +70,8 @@ def max_bias(mu: ArrayLike, sigma: ArrayLike) -> Floats:
     0.5642
     """
     means, deviations, shape = _rows(mu, sigma)
-    return _biases(means, deviations).reshape(shape[:-1])[()]
+    biases = _biases_of_two if shape[-1] == 2 else _biases
+    return biases(means, deviations).reshape(shape[:-1])[()]
 
 
 def max_probabilities(mu: ArrayLike, sigma: ArrayLike) -> Floats:
@@ -154,11 +155,8 @@ def _biases(mu: Floats, sigma: Floats) -> Floats:
     result = np.zeros(len(mu))
     centres, scales = np.empty((2, mu.shape[1]))
     for row in range(len(mu) if mu.shape[1] > 1 else 0):
-        if mu.shape[1] == 2:
-            result[row] = _clark(abs(mu[row, 0] - mu[row, 1]), sigma[row, 0], sigma[row, 1])
-        else:
-            unit = _standardise(mu[row], sigma[row], centres, scales)
-            result[row] = unit * max(_mean_above_floor(centres, scales) - centres.max(), 0.0)
+        unit = _standardise(mu[row], sigma[row], centres, scales)
+        result[row] = unit * max(_mean_above_floor(centres, scales) - centres.max(), 0.0)
     return result
 
 
@@ -179,13 +177,15 @@ def _probabilities(mu: Floats, sigma: Floats) -> Floats:
 
 
 @compiled
-def _clark(gap: float, first: float, second: float) -> float:
-    """The closed form for two actions (Clark, 1961)."""
-    spread = math.hypot(first, second)
-    if not gap < 38 * spread:
-        return 0.0
-    z = gap / spread
-    return spread * (math.exp(-z * z / 2) / _ROOT_TWO_PI - z * math.erfc(z / math.sqrt(2)) / 2)
+def _biases_of_two(mu: Floats, sigma: Floats) -> Floats:
+    """The closed form (Clark, 1961). It stands apart, so that the integral need not be compiled."""
+    result = np.empty(len(mu))
+    for row in range(len(mu)):
+        gap, spread = abs(mu[row, 0] - mu[row, 1]), math.hypot(sigma[row, 0], sigma[row, 1])
+        z = gap / spread
+        tail = math.exp(-z * z / 2) / _ROOT_TWO_PI - z * math.erfc(z / math.sqrt(2)) / 2
+        result[row] = spread * tail if gap < 38 * spread else 0.0
+    return result
 
 
 @compiled
