@@ -72,7 +72,7 @@ class Interpolant:
     shift: ArrayLike = 0.0
 
     def __call__(self, points: Floats) -> Floats:
-        points = np.require(points, np.float64, "CW")  # one array type, so that it compiles once
+        points = np.require(points, np.float64, ["C", "W"])  # one type, so that it compiles once
         return _interpolated(*self._arguments, points.reshape(-1, self.grid.dim)).T
 
     @cached_property

@@ -14,7 +14,7 @@ from kbrl_stats.experiments.replications.maximum_mean import (
 )
 from kbrl_stats.problems.simulator import Simulator
 from kbrl_stats.study.study import Study
-from kbrl_stats.theory import prediction
+from kbrl_stats.theory import fixed_point
 from kbrl_stats.theory.max_bias import max_bias
 
 TIED = {"name": "manufactured", "gap": 0.0, "noise": 1.0}
@@ -161,7 +161,7 @@ def test_the_bias_carried_through_the_fixed_point(tmp_path):
 
 
 def test_a_wrong_formula_turns_the_fixed_point_claim(tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction, "max_bias", lambda mu, sigma: 2 * max_bias(mu, sigma))
+    monkeypatch.setattr(fixed_point, "max_bias", lambda mu, sigma: 2 * max_bias(mu, sigma))
     assert verdicts(fixed_point_study(tmp_path)) == {"fixed-point-max-bias": "contradicted"}
 
 
