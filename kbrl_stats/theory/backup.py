@@ -6,7 +6,6 @@ backup at x tends to h_b(x) = ∫k̃h. Lemma 1's limit of m times its covariance
     ∫k̃(z, x)k̃(z, x′)[s² + (h − h_b(x))(h − h_b(x′))]dz.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,6 @@ from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import Model
 from kbrl_stats.problems.process import ValueFunction
 from kbrl_stats.problems.quadrature import Smoother, Window
-from kbrl_stats.problems.truth import Truth
 from kbrl_stats.smoothing.kernels import KernelLike
 
 
@@ -29,17 +27,6 @@ class Moments:
     variance: Floats
     mean_error: float
     variance_error: float
-
-
-def smoothed(
-    problem: Problem, function: Callable[[Floats], Floats], kernel: KernelLike, bandwidth: ArrayLike
-) -> Truth:
-    """x ↦ ∫k̃(z, x)f(z)dz, for f from states to (n,) or (n, M); b is in cube units."""
-    versions = [
-        smoother.averaged(lambda unit: function(problem.from_unit(unit)))
-        for smoother in _smoothers(problem, kernel, bandwidth)
-    ]
-    return problem.compared(versions, function.error if isinstance(function, Truth) else 0.0)
 
 
 def kernel_mass(

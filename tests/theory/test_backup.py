@@ -11,7 +11,6 @@ from kbrl_stats.theory.backup import (
     backup_covariance,
     backup_moments,
     kernel_mass,
-    smoothed,
     version_error,
 )
 
@@ -54,8 +53,9 @@ def test_kernel_mass_at_the_centre_and_at_a_corner(dim, tolerance):
 
 
 def test_smoothing_works_in_the_problems_own_units():
-    square = smoothed(Replacement(), lambda x: x[:, 0] ** 2, "epanechnikov", 0.1)
-    assert square([5.0]) == pytest.approx(25 + 1 / 5)
+    problem = Replacement()
+    square = problem.smoother("epanechnikov", 0.1).averaged(lambda x: problem.from_unit(x) ** 2)
+    assert square(problem.to_unit([5.0])).item() == pytest.approx(25 + 1 / 5)
 
 
 @pytest.mark.parametrize("dim", [1, 2])

@@ -209,11 +209,12 @@ class BiasVariance(Experiment):
         }
         tuning = Tuning.of(outcomes)
         families = outcomes.along("samples", tuning.axis)
-        minima, charts, answers, splits = [], [], [], []
+        minima, unsaid, charts, answers, splits = [], [], [], [], []
         for number, family in enumerate(families, 1):
             best = optima(family, tuning, _squared_errors)
             shown = best[-1].best["mse"] if best else family[-1]
             minima += best
+            unsaid += [one for one in best if one is not best[-1] or "ratio" in one.located]
             at = " and ".join(filter(None, [describe(shown.cell, ["samples"]), tuning.at(shown)]))
             start = f"{choice(best[-1])} At {tuning.at(shown)}" if best else f"At {at}"
             answers.append(noted(f"{start} {_answer(shown, found[shown])}", family.name))
@@ -230,7 +231,7 @@ class BiasVariance(Experiment):
             tables=(best_table(minima), at_centre) if minima else (at_centre,),
             remarks=(
                 *answers,
-                *sentences(minima[::-1]),
+                *sentences(unsaid[::-1]),
                 *splits,
                 *[_NO_SPLIT] * (not all(one.has("policy_fixed") for one in outcomes)),
                 *whereabouts(outcomes.cells, self.over),

@@ -158,6 +158,7 @@ def test_an_estimators_own_parameter_takes_the_bandwidths_place(tmp_path):
     remarks, best = results.analysis.remarks, results.analysis.tables[0].data.iloc[0]
     assert best["best_on_grid"] == errors.idxmin() == 25
     assert remarks[0].startswith("At m = 200 the best k is")
+    assert sum("the best k" in remark for remark in remarks) == 1
     assert sum("The split in three" in remark for remark in remarks) == 1
     assert results.charts["bias-variance-errors"].x_label == "k"
     assert not any("predicted" in chart.caption for chart in results.charts.values())
