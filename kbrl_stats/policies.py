@@ -48,10 +48,11 @@ def chances(returned: ArrayLike, states: int, labels: NDArray[Any]) -> Floats:
 
 def _normalised(rows: ArrayLike) -> Floats:
     rows = finite_array("The policy's probabilities", rows)
+    rows = np.asfortranarray(rows)  # NumPy is slow along a short axis
     totals = rows.sum(axis=1, keepdims=True)
     if (wrong := (rows.min(axis=1) < 0) | (np.abs(totals[:, 0] - 1) > _ROUNDING)).any():
         raise InputError(
             "Each row of the policy's probabilities must sum to 1 and hold none below 0, "
             f"but one is {rows[wrong.argmax()]}."
         )
-    return rows / totals
+    return np.divide(rows, totals, order="C")

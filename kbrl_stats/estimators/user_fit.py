@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from kbrl_stats.arguments import one_per_state
 from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.fit import INTERVALS, Fit
+
+_signature = lru_cache(inspect.signature)  # reading one takes a twentieth of a small fit
 
 
 def offered(estimator: Any, name: str) -> Any:
@@ -27,8 +30,9 @@ def invoke(estimator: Any, method: str, *arguments: Any, rng: np.random.Generato
     parameters = offered(estimator, "__dataclass_params__")
     frozen = parameters is not None and parameters.frozen
     function = getattr(estimator if frozen else copy.deepcopy(estimator), method)
-    takes_rng = "rng" in inspect.signature(function).parameters
-    return function(*arguments, rng=rng) if takes_rng else function(*arguments)
+    is_method = inspect.ismethod(function) and inspect.isfunction(function.__func__)
+    takes = _signature(function.__func__) if is_method else inspect.signature(function)
+    return function(*arguments, rng=rng) if "rng" in takes.parameters else function(*arguments)
 
 
 def as_fit(returned: Any, actions: int) -> Fit:

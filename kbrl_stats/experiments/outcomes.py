@@ -52,6 +52,10 @@ class Outcome:
 
     def matrix(self, column: str) -> Floats:
         """A column as (replicates, rows of one replicate)."""
+        replicates = self.rows["replicate"].to_numpy()
+        distinct, rows = np.unique(replicates), len(replicates)
+        if len(distinct) and np.array_equal(replicates, distinct.repeat(rows // len(distinct))):
+            return np.array(self.rows[column], np.float64).reshape(len(distinct), -1)  # no pivot
         return by_replicate(self.rows, column).to_numpy(dtype=np.float64)
 
     def mean(self, column: str) -> Estimate:

@@ -131,7 +131,7 @@ class Truncation:
             wide,
             nodes=outwards(wide.nodes),
             basis=lambda points: wide.basis(inwards(points)),
-            rewards=lambda points: wide.rewards(inwards(points)),
+            rewards=replace(wide.rewards, scale=inside / cells, shift=under / cells),  # type: ignore[type-var]
             reward_variance=lambda points: wide.reward_variance(inwards(points)),
         )
         to_face = whole.basis(whole.nodes.clip(0, 1))

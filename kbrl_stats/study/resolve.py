@@ -71,7 +71,8 @@ class ResolvedStudy:
         for number, entry in sorted(enumerate(self.entries), key=lambda e: e[1].cell.samples or 0):
             name = as_text(entry.data)
             if name not in found:
-                found[name] = Group(Streams(self.spec.seed, [stage, entry.data]), {}, name)
+                streams = Streams(self.spec.seed, [stage, entry.data])
+                found[name] = Group(streams, {}, name, entry.cell.samples or 0)
             found[name].replicates[number] = replicates[number]
         return list(found.values())
 

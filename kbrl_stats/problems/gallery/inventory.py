@@ -52,7 +52,7 @@ class Inventory(Simulated):
 
     def step(self, states: Floats, actions: Ints, rng: np.random.Generator) -> Step:
         stock = np.minimum(states[:, 0] + ORDERS[actions], CAPACITY)
-        demand = rng.exponential(self.demand / 2, (len(stock), 2)).sum(axis=1)
+        demand = np.add(*rng.exponential(self.demand / 2, (len(stock), 2)).T)
         left = np.maximum(stock - demand, 0)
         costs = self.order_cost * (actions > 0) + UNIT_COST * ORDERS[actions] + HOLDING_COST * left
         return Step(PRICE * (stock - left) - costs, left[:, None])
