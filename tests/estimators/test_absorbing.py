@@ -71,3 +71,39 @@ def test_the_order_of_the_columns_does_not_matter_and_a_saved_fit_is_the_same(tm
     assert_allclose(ks.KBRL(0.9).fit(swapped).q(states[:, ::-1]), fit.q(states), atol=1e-6)
     fit.save(tmp_path / "fit.npz")
     assert_allclose(ks.load_fit(tmp_path / "fit.npz").q(states), fit.q(states), atol=1e-6)
+
+
+def padded(seed, dead=None, one_action=False):
+    """Episodes that end with chance 0.05 a step, padded with `dead` or with their last state."""
+    rng, rows = np.random.default_rng(seed), []
+    x, over = rng.random(300), np.zeros(300, dtype=bool)
+    for _ in range(20):
+        actions = rng.integers(2, size=300) * ~(over & one_action)
+        y, ends = np.where(over, x, rng.random(300)), ~over & (rng.random(300) < 0.05)
+        y = y if dead is None else np.where(ends, dead, y)
+        rows.append((x, actions, ~over * rng.normal(1, 0.3, 300), y))
+        x, over = y, over | ends
+    return ks.Transitions(*map(np.concatenate, zip(*rows, strict=True)))
+
+
+@pytest.mark.parametrize(("dead", "one_action"), [(None, False), (0.0, True), (-999.0, True)])
+def test_padding_is_worth_nothing(dead, one_action):
+    value = ks.KBRL(0.9).fit(padded(0, dead, one_action)).value(np.linspace(0.1, 0.9, 50)).mean()
+    assert value == pytest.approx(1 / (1 - 0.9 * 0.95), rel=0.1)
+
+
+def test_neither_a_stuck_reading_nor_an_idle_clock_absorbs():
+    rng = np.random.default_rng(0)
+    x = rng.random((1201, 2))
+    x[500:511] = x[500]
+    x[:, 1] = np.minimum(np.arange(1201), 1100)
+    data = ks.Transitions(x[:-1], np.arange(1200) % 2, rng.normal(x[:-1, 0], 0.3), x[1:])
+    found = ks.KBRL(criterion="average").evaluate(data, "behaviour").gain_interval()
+    assert 0.4 < found.low < 0.5 < found.high < 0.6
+
+
+def test_a_flag_absorbs_beside_a_coordinate_that_moves_and_matters():
+    data = breaking(0, 0.0, dim=2)
+    data = data.replace(rewards=data.rewards + data.states[:, 1])
+    gain = ks.KBRL(criterion="average").evaluate(data, "behaviour").gain
+    assert gain == pytest.approx(0.5, abs=0.25)

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import kbrl_stats as ks
-from kbrl_stats.estimators.core.layout import arrange
 from kbrl_stats.estimators.intervals.mean_value import estimator
 from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
 from kbrl_stats.estimators.intervals.persistence import scarcity
@@ -324,11 +323,12 @@ def test_only_fits_of_one_sample_and_criterion_are_compared():
 def test_a_slow_run_has_the_degrees_of_freedom_of_its_autoregression():
     rng, rho, rows = np.random.default_rng(0), 0.9, 20_000
     x = lfilter([1], [1, -rho], rng.normal(size=rows + 1))
-    layout = arrange(ks.Transitions(x[:-1], np.zeros(rows, int), x[:-1], x[1:]), None)
+    data = ks.Transitions(x[:-1], np.zeros(rows, int), x[:-1], x[1:])
+    fit = ks.KBRL(criterion="average", bandwidth=0.5).fit(data).core
     residuals = (x[1:] - rho * x[:-1]) / (1 - rho)
     # The relative variance of 1/(1 − ρ̂) is (1 + ρ)/(N(1 − ρ)), and that of χ_ν is 1/2ν.
     freedom = rows * (1 - rho) / (2 * (1 + rho))
-    assert 1 / scarcity(layout, residuals, np.ones(rows)) == pytest.approx(freedom, rel=0.1)
+    assert 1 / scarcity(fit, residuals, np.ones(rows)) == pytest.approx(freedom, rel=0.1)
 
 
 def test_outliers_that_only_a_ruinous_action_reaches_hardly_raise_the_best_value():

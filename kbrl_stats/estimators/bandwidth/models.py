@@ -57,7 +57,12 @@ def validated_model(
     nominal = box if isinstance(box, Cube) else Cube.of(data, box)
     kept = relevant_coordinates(settings.criterion, data, policy)
     cube = cube_around(data.states, nominal).keeping(data, kept)
-    if settings.criterion.has_future and len(absorbing := absorbing_states(data)):
+    by_distance = settings.weights == "kernel"  # other weights would reach them however far
+    if (
+        by_distance
+        and settings.criterion.has_future
+        and len(absorbing := absorbing_states(data, kept))
+    ):
         cube = replace(cube, absorbing=absorbing)
     chosen = choose_bandwidth(settings, data, cube, policy, curve=curve)
     bandwidths = chosen.bandwidths[:, cube.columns]

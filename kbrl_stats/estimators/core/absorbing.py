@@ -6,50 +6,69 @@ it. So the automatic fit keeps it apart. A value of one coordinate can absorb to
 coordinates go on changing. A state that is seldom left, where others seldom stay, is treated alike.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.special import bdtr
 
-from kbrl_stats.arrays import Floats, Ints
+from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.smoothing.duplicates import row_labels
 from kbrl_stats.transitions import Transitions
 
 _LEVEL = 0.01  # the chance of taking a state for absorbing that is no stickier than the others
 _FEWEST = 7  # rows; a wall or a limit may hold the state half of the time, and still let it go
+_EVIDENCE = 4  # standard errors
 _SELDOM = 0.25  # a state nearly absorbs if it is left, and others stay, at most so often
-_MOST = 64  # states; those that are entered most often
 
 
-def absorbing_states(data: Transitions, fewest: int = _FEWEST) -> Floats:
-    """Those with at least `fewest` rows, (j, d). NaN stands for any value of a coordinate."""
-    live, found = ~data.terminated, []
-    unchanged = (data.states == data.next_states) & live[:, None]
-    singly = np.eye(data.dim, dtype=bool)
-    for columns in [*singly, singly.any(axis=0)] if data.dim > 1 else singly:
-        if np.count_nonzero(unchanged[:, columns].all(axis=1)) < 2:
+def absorbing_states(data: Transitions, kept: Bools | None = None, fewest: int = _FEWEST) -> Floats:
+    """(j, d), if they have `fewest` rows in all. NaN stands for any value of a coordinate.
+
+    A whole state is one of the `kept` coordinates, by default of all.
+    """
+    kept = np.ones(data.dim, dtype=bool) if kept is None else kept
+    live, found = np.flatnonzero(~data.terminated), np.empty((0, data.dim))
+    covered = np.zeros(len(data), dtype=bool)
+    for columns in [*np.eye(data.dim, dtype=bool), kept] if data.dim > 1 else [kept]:
+        now, later = (each[:, columns][live] for each in (data.states, data.next_states))
+        if np.count_nonzero((now == later).all(axis=1)) < 2:
             continue
-        now, later = (each[live][:, columns] for each in (data.states, data.next_states))
-        for values, entries in _holding(now, later, data.codes[live], fewest):
-            found.append((entries, np.full(data.dim, np.nan)))
-            found[-1][1][columns] = values
-    found.sort(key=lambda pair: -pair[0])
-    return np.reshape([state for _, state in found[:_MOST]], (-1, data.dim))
+        held = live[_held(now, later, data.codes[live], whole=columns is kept)]
+        if len(held) and columns is not kept:
+            held = held[_pays_otherwise(data, held, int(columns.argmax()))]
+        new = np.unique(data.states[held[~covered[held]]][:, columns], axis=0)
+        found = np.vstack([found, np.full((len(new), data.dim), np.nan)])
+        found[len(found) - len(new) :, columns], covered[held] = new, True
+    return found if covered.sum() >= fewest else found[:0]
 
 
 def absorbed_in(absorbing: Floats, states: Floats) -> Ints:
-    """Which of the absorbing states each state is, from 1; or 0 for none."""
-    which = np.zeros(len(states), dtype=np.int64)
-    for number, state in enumerate(absorbing, 1):
-        fixed = ~np.isnan(state)
-        which[(states[:, fixed] == state[fixed]).all(axis=1)] = number
-    return which
+    """A label for the set of absorbing states that each state matches; 0 if it matches none."""
+    labels, fixed = np.zeros(len(states), dtype=np.int64), ~np.isnan(absorbing)
+    for columns in np.unique(fixed, axis=0):
+        values = absorbing[(fixed == columns).all(axis=1)][:, columns]
+        rows = np.flatnonzero(np.isin(states[:, columns.argmax()], values[:, 0]))
+        same = row_labels(np.vstack([values, states[rows][:, columns]]))
+        number = np.zeros(same.max() + 1, dtype=np.int64)
+        number[same[: len(values)]] = 1 + np.arange(len(values))
+        labels *= len(values) + 1
+        labels[rows] += number[same[len(values) :]]
+    return labels
 
 
-def _holding(
-    now: Floats, later: Floats, actions: Ints, fewest: int
-) -> Iterator[tuple[Floats, int]]:
-    """The values that stay more often than chance allows, with how often each was entered."""
+def _pays_otherwise(data: Transitions, rows: Ints, column: int) -> Bools:
+    """Whether each row's value in `column` moves the reward, as a clock that stops need not."""
+    others = np.delete(data.states, column, axis=1)
+    others = (others - others.mean(axis=0)) / (np.ptp(others, axis=0) + 1e-300)
+    rewards = data.rewards / (np.abs(data.rewards).max() or 1.0)
+    rewards -= (np.bincount(data.codes, rewards) / data.counts)[data.codes]
+    residuals = rewards - others @ np.linalg.lstsq(others, rewards)[0]
+    value = np.unique(data.states[rows, column], return_inverse=True)[1]
+    totals, counts = np.bincount(value, residuals[rows]), np.bincount(value)
+    noise = residuals.std() * np.sqrt(counts * (1 - counts / len(data)))
+    return (np.abs(totals) > _EVIDENCE * noise + 1e-9)[value]
+
+
+def _held(now: Floats, later: Floats, actions: Ints, whole: bool) -> Bools:
+    """The rows whose value stays more often than chance allows. It may be the `whole` state's."""
     source, target = np.split(row_labels(np.vstack([now, later])), 2)
     stays, count = source == target, max(source.max(), target.max()) + 1
     rows, exits, entries = (
@@ -59,10 +78,9 @@ def _holding(
     left = exits[source] > 0
     usual = (np.bincount(actions, stays & left) + 1) / (np.bincount(actions, left) + 2)
     expected = np.bincount(source, usual[actions], count) / np.maximum(rows, 1)
-    nearly = (exits <= _SELDOM * rows) & (expected <= _SELDOM)
-    candidates = np.flatnonzero((rows >= fewest) & (entries > 0) & ((exits == 0) | nearly))
-    chance = bdtr(exits[candidates], rows[candidates], 1 - expected[candidates])
-    absorbing = candidates[chance * (rows > 1).sum() < _LEVEL]
-    a_row = np.empty(count, dtype=np.int64)
-    a_row[source] = np.arange(len(source))
-    return zip(now[a_row[absorbing]], entries[absorbing].tolist(), strict=True)
+    holds = (exits == 0) | ((exits <= _SELDOM * rows) & (expected <= _SELDOM))
+    # A reading that is carried forward is entered once. So is a last state that pads an episode.
+    holds &= (rows > 1) & ((entries > 1) | ((entries == 1) & (exits == 0) & whole))
+    chance = bdtr(exits[holds], rows[holds], 1 - expected[holds])
+    holds[holds] = chance * (rows > 1).sum() < _LEVEL
+    return holds[source]

@@ -112,7 +112,7 @@ class KernelModel:
         bellman = Bellman(weights, layout.rewards, layout.successor_of, self.criterion.discount)
         if self.given_policy is not None and bellman.size:
             return bellman.following(self.given_chances(self.successor_states()).T)
-        if self.nearby is not None:
+        if self._restricts:
             return bellman.restricted(self._tried_or_all(layout.successors, weights).T)
         return bellman
 
@@ -179,13 +179,20 @@ class KernelModel:
         """The actions that may be taken at states, (n, M); None if all may, everywhere."""
         if self.given_policy is not None:
             return self.given_chances(points("The states", x, self.data.dim)) > 0
-        if self.nearby is not None:
+        if self._restricts:
             return self._tried_or_all(self.layout.cube.map(x), self.weights_at(x))
         return None
 
+    @property
+    def _restricts(self) -> bool:
+        return self.nearby is not None or self.layout.cube.absorbing is not None
+
     def _tried_or_all(self, queries: Floats, weights: Iterable[Weights]) -> Bools:
-        assert self.nearby is not None
-        tried = self.tried(queries, weights, self.nearby)
+        if self.nearby is not None:
+            tried = self.tried(queries, weights, self.nearby)
+        else:  # valued by its nearest samples, an untried action would leave an absorbing state
+            tried = Support.of(weights, self.settings.kernel).supported
+            tried |= ~self.layout.cube.absorbs(queries)[:, None]
         return tried | ~tried.any(axis=1, keepdims=True)
 
     def given_chances(self, states: Floats) -> Floats:

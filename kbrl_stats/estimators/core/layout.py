@@ -14,6 +14,7 @@ from kbrl_stats.arguments import finite_array, points
 from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.absorbing import absorbed_in
+from kbrl_stats.smoothing.categories import HEIGHT
 from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.weights import Weights
 from kbrl_stats.transitions import Transitions
@@ -61,7 +62,7 @@ class Axes:
         """(n, d) states as a new array, (n, k)."""
         values, shared = states.take(self.columns, axis=1), np.bincount(self.columns) > 1
         for axis in np.flatnonzero(self.levels >= 0):
-            height = 0.5**0.5 if shared[self.columns[axis]] else 1.0
+            height = HEIGHT if shared[self.columns[axis]] else 1.0
             values[:, axis] = height * (values[:, axis] == self.levels[axis])
         return values
 
@@ -78,6 +79,11 @@ class Cube:
     width: Floats
     axes: Axes | None = None
     absorbing: Floats | None = None
+
+    @property
+    def kept(self) -> Bools:
+        """The coordinates that have an axis, (d,)."""
+        return np.ones(self.dim, dtype=bool) if self.axes is None else self.axes.kept
 
     @property
     def dim(self) -> int:
@@ -97,13 +103,18 @@ class Cube:
 
     def read(self, states: Floats) -> Floats:
         """What the axes read of (n, d) states, in the states' own units: (n, k)."""
-        read = np.asarray if self.axes is None else self.axes.read
+        values = states if self.axes is None else self.axes.read(states)
         if self.absorbing is None:
-            return read(states)
-        # Outwards, so that an action which was not tried there keeps its nearest samples.
-        outwards = np.where(read(self.absorbing) < self.low + self.width / 2, -1, 1)
-        which = absorbed_in(self.absorbing, states)
-        return read(states) + _APART * self.width * which[:, None] * outwards[which - 1]
+            return values
+        which, step = absorbed_in(self.absorbing, states)[:, None], _APART * self.width
+        near = values.clip(self.low - step / 4, self.low + step / 4)  # as a far code is not
+        return np.where(which > 0, near + which * step, values)
+
+    def absorbs(self, points: Floats) -> Bools:
+        """Which points of the cube are absorbing states."""
+        if self.absorbing is None:
+            return np.zeros(len(points), dtype=bool)
+        return np.asarray((points > _APART / 2).all(axis=1))
 
     def by_coordinate(self, table: Floats) -> Floats:
         """(M, k) bandwidths as (M, d), infinite for a coordinate that has no axis."""
@@ -179,7 +190,7 @@ class Layout:
     @property
     def absorbed(self) -> Bools:
         """Which samples start in one of the cube's absorbing states, (N,)."""
-        return (self.cube.absorbing is not None) & (np.abs(self.sources) > _APART / 2).all(axis=1)
+        return self.cube.absorbs(self.sources)
 
     @property
     def sources_in_place(self) -> Floats:

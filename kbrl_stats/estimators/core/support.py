@@ -51,7 +51,7 @@ def nearby_radii(layout: Layout, bandwidths: Floats) -> Floats:
     axes = np.bincount(columns)
     categorical = axes[columns] > 1
     dim, combinations = max((~categorical).sum(), 1), axes[axes > 1].prod(dtype=np.float64)
-    ranges = np.maximum([Sites.of(column).extent for column in layout.sources.T], 1e-9)
+    ranges = np.maximum([Sites.of(column).extent for column in layout.sources_in_place.T], 1e-9)
     by_chance = 2 * np.exp(
         (np.log(_CORNER_SAMPLES * combinations / counts) - log_ball_volume(dim)) / dim
     )

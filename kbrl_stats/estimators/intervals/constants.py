@@ -1,6 +1,6 @@
 """Every number that the pointwise intervals rest on. Those for a mean share a few."""
 
-import math
+from kbrl_stats.estimators.bandwidth.choice import AT_TIES
 
 # Chosen by simulation. `python -m benchmarks.ablation` shows what each of these buys.
 
@@ -23,7 +23,7 @@ WINDOW = 2.0
 #: For |x|, a local quadratic's bias, 5/32, over its gain on a local line, 7/32.
 KINK = 5 / 7
 #: At an exact tie, Theorem 5 with estimated gaps gives on average √2 − 1 of the true bias.
-TIE = 1 / (math.sqrt(2) - 1)
+TIE = AT_TIES
 
 # What it means that the log cannot bound a value.
 

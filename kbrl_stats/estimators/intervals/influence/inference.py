@@ -38,7 +38,7 @@ class Inference:
         parts = (slice(start, start + size) for start in range(0, len(points), size))
         found = joined(self._local(action, points[p], plain[p], own, ahead) for p in parts)
         errors = np.concatenate([each.held_out for each in residuals])
-        shared = scarcity(self.evidence.fit.layout, errors, np.ones(len(errors)))
+        shared = scarcity(self.evidence.fit, errors, np.ones(len(errors)))
         return replace(found, centre=found.centre + level, scarcity=found.scarcity.clip(min=shared))
 
     def _local(

@@ -8,41 +8,50 @@ another state's reward would give.
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.estimators.core.absorbing import absorbed_in
+from kbrl_stats.estimators.core.absorbing import absorbed_in, absorbing_states
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 
 _EXITS = 5  # fewer say too little of how long a stay lasts for a normal approximation
 
 
-def absorption_bounds(
-    fit: KernelFit,
-    possible: Floats,
-    weight: Floats,
-    visits: Floats,
-    rewards: Floats,
-    value_range: float,
-) -> Floats:
-    """How much lower and higher the truth may be, (2,).
+class Absorption:
+    """The states of a fit that may be absorbing, whether or not it keeps them apart.
 
-    Parameters
-    ----------
-    possible : (j, d) the states that may be absorbing, whether or not the fit keeps them apart
-    weight, visits : the policy's discounted visits to each sample, (N,), and successor, (n,)
-    rewards : (N,) the mean reward around each sample
+    Its methods say how much lower and higher the truth may be, (2,). They take the policy's
+    discounted visits to each sample as `weight`, and the mean `rewards` around each, both (N,).
     """
-    absorbed, data = fit.layout.absorbed, fit.data
-    gaps = np.array([rewards - rewards.min(), rewards.max() - rewards])
-    source, arrival = (absorbed_in(possible, x) for x in (data.states, fit.successor_states()))
-    groups = (source * len(data.labels) + data.codes)[fit.layout.order]
-    leaving = 3 / np.bincount(groups)[groups]  # the chance that so many stays do not rule out
-    bounds = np.minimum(gaps, leaving * value_range)[:, absorbed] @ weight[absorbed]
-    exits = np.bincount(source, absorbed_in(possible, data.next_states) != source)
-    in_doubt = (exits > 0) & (exits < _EXITS)
-    in_doubt[source[fit.layout.order][~absorbed]] = True
-    for state in np.flatnonzero(in_doubt[1:]) + 1:  # the fit leaves it, but the process may not
-        entering, reward = visits[arrival == state].sum(), data.rewards[source == state].mean()
+
+    def __init__(self, fit: KernelFit, possible: Floats) -> None:
+        data, self._fit = fit.data, fit
+        states = np.vstack([data.states, data.next_states])
+        found, labels = np.unique(np.r_[0, absorbed_in(possible, states)], return_inverse=True)
+        self._from, self._to = labels[1:].reshape(2, -1)[:, fit.layout.order]
+        self._count = len(found)
+
+    @classmethod
+    def of(cls, fit: KernelFit) -> "Absorption | None":
+        possible = absorbing_states(fit.data, fit.layout.cube.kept, fewest=2)
+        return cls(fit, possible) if fit.criterion.has_future and len(possible) else None
+
+    def if_left(self, weight: Floats, rewards: Floats, value_range: float) -> Floats:
+        """For a way out of those kept apart, as a standard error. After k stays it may have 3/k."""
+        absorbed, stays = self._fit.layout.absorbed, np.bincount(self._from)[self._from]
+        gaps = np.array([rewards - rewards.min(), rewards.max() - rewards])
+        changes = np.minimum(gaps, 3 / stays * value_range)
+        each = [np.bincount(self._from, side * weight * absorbed) for side in changes]
+        return np.hypot.reduce(each, axis=1) / 2
+
+    def if_never_left(self, weight: Floats, rewards: Floats) -> Floats:
+        """For those that the fit leaves by smoothing, or on the evidence of a few rows."""
+        layout, moves = self._fit.layout, self._from != self._to
+        exits = np.bincount(self._from, moves, self._count)
+        in_doubt = (exits > 0) & (exits < _EXITS)
+        in_doubt[self._from[~layout.absorbed]] = True
+        in_doubt[0] = False
+        shares = np.bincount(self._to, weight * moves, self._count).clip(min=0) * in_doubt
         # In the long run, any way in takes the whole future.
-        share = entering > 0 if fit.criterion.has_gain else np.clip(entering, 0, 1)
-        changes = np.maximum([rewards.max() - reward, reward - rewards.min()], 0)
-        bounds += share * weight.sum() * changes
-    return bounds
+        shares /= max(shares.sum(), 1e-300 if self._fit.criterion.has_gain else 1)
+        rows = np.bincount(self._from, minlength=self._count).clip(min=1)
+        there = np.bincount(self._from, layout.rewards, self._count) / rows
+        changes = np.maximum([rewards.max() - there, there - rewards.min()], 0)
+        return weight.sum() * changes @ shares

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
-from kbrl_stats.estimators.core.absorbing import absorbing_states
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.intervals.constants import LEFT, NEGLIGIBLE, TIE
 from kbrl_stats.estimators.intervals.default_fit import DefaultFit
-from kbrl_stats.estimators.intervals.mean_value.absorption import absorption_bounds
+from kbrl_stats.estimators.intervals.mean_value.absorption import Absorption
 from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
 from kbrl_stats.estimators.intervals.mean_value.estimate import MeanEstimate, norm
 from kbrl_stats.estimators.intervals.mean_value.occupancy import Occupancy
@@ -86,13 +85,13 @@ class MeanEstimator:
         own = float(target.estimate(fit))
         visits: Any = sum(stage.visits for stage in self._occupancy.stages(1))
         allowance, share = self._allowance(visits, value_range)
-        doubt, lean = np.full(2, allowance), self._for_absorption(visits, value_range)
+        doubt, (way_out, lean) = np.full(2, allowance), self._for_absorption(value_range)
         if fit.given_policy is None and len(fit.actions) > 1:
             optimum = Optimum(fit, target, self._at_starts, found.se)
             lean[0] += _AT_TIES * optimum.gain_from_noise(errors)
             if not (target.only_tried or math.isinf(allowance)):
                 doubt[1] = max(allowance, self._allowance_for_any_policy(optimum, value_range))
-        doubt += fit.error_bound + 1e-12 * abs(own)
+        doubt += way_out + fit.error_bound + 1e-12 * abs(own)
         found = replace(
             found, corrected=own + found.corrected, doubt=doubt, lean=lean, untried=share
         )
@@ -161,7 +160,7 @@ class MeanEstimator:
         remainder = _rest_of_series(last, following, norm(last_step))
         remainder = max(remainder, LEFT * trend, key=abs)
         found = MeanEstimate(corrections[1] + trend, influence, typical, remainder)
-        found = replace(found, scarcity=scarcity(fit.layout, errors, size))
+        found = replace(found, scarcity=scarcity(fit, errors, size))
         return _Correction(found, errors, value_range)
 
     def _at_own_states(self, action: int) -> Weights:
@@ -201,13 +200,14 @@ class MeanEstimator:
         usual = np.where(layout.absorbed, np.var(layout.rewards / self._unit), mean_square)
         return self._unit * np.sqrt((others * around + usual) / (others + 1))
 
-    def _for_absorption(self, visits: Floats, value_range: float) -> Floats:
-        fit = self._fit
-        if not (fit.criterion.has_future and len(possible := absorbing_states(fit.data, fewest=2))):
-            return np.zeros(2)
+    def _for_absorption(self, value_range: float) -> Floats:
+        """The doubt and the lean, (2, 2)."""
+        if (absorption := Absorption.of(self._fit)) is None:
+            return np.zeros((2, 2))
         weight: Any = sum(stage.shares[1] for stage in self._occupancy.stages(1))
-        rewards = self._smoothed(fit.layout.rewards)
-        return absorption_bounds(fit, possible, weight, visits.sum(axis=0), rewards, value_range)
+        rewards = self._smoothed(self._fit.layout.rewards)
+        left = absorption.if_left(weight, rewards, value_range)
+        return np.array([left, absorption.if_never_left(weight, rewards)])
 
     def _allowance(self, visits: Floats, value_range: float) -> tuple[float, float]:
         """For the untried that the fit's own policy meets; and the share of its weight there."""

@@ -46,7 +46,9 @@ class Untried:
         distance, least = region.astype(np.float64), np.maximum(avoided, fit.overshoot(states))
         if not region.any():
             return cls(least, region, avoided)
-        extents = np.maximum([Sites.of(column).extent for column in layout.sources.T], 1e-9)
+        extents = np.maximum(
+            [Sites.of(column).extent for column in layout.sources_in_place.T], 1e-9
+        )
         for action in np.flatnonzero(region.any(axis=1) & nearby.any(axis=1)):
             far, radii = np.flatnonzero(region[action]), nearby[action]
             sources, scaled = layout.sources[layout.slices[action]] / radii, points[far] / radii
