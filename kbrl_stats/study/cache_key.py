@@ -21,7 +21,7 @@ from kbrl_stats.study.components import Component
 from kbrl_stats.study.serialise import as_text, canonical, fields_of, plain
 
 #: Raise it with any change to kbrl_stats that moves rows; test_golden_rows.py guards it.
-NUMERICS = 5
+NUMERICS = 6
 
 #: A topic, such as "settings" or "estimator 'kbrl'", and the text of each of its entries.
 Identity = dict[str, dict[str, str]]
