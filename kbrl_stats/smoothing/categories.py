@@ -62,12 +62,11 @@ def _categories(points: Floats, start: int, stop: int) -> Ints:
     """Each point's category on these axes, or −1 if it is not in just one."""
     found = np.full(len(points), -1)
     for i in range(len(points)):
-        raised, place = 0, start
-        for axis in range(start, stop):
-            if points[i, axis] != 0:
-                raised, place = raised + 1, axis
-        if raised == 1 and points[i, place] == HEIGHT:
-            found[i] = place - start
+        block, raised, place = points[i, start:stop], 0, 0
+        for level in range(len(block)):
+            raised, place = raised + (block[level] != 0), place + level * (block[level] != 0)
+        if raised == 1 and block[place] == HEIGHT:
+            found[i] = place
     return found
 
 

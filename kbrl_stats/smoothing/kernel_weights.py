@@ -91,10 +91,12 @@ def _cheapest(spec: WeightsSpec, attempt: int) -> Weights:
     if fast is None:
         return _direct(spec)
     fast.set_other_forms(partial(_direct, spec), partial(_coarse, spec))
-    if len(fast.failed):
-        rest = replace(spec, queries=spec.queries[fast.failed])
-        nothing_near = spec.kernel.polynomial and not fast.mass[fast.failed].any()
-        fast.patch(_direct(rest) if nothing_near else _cheapest(rest, attempt + 1))
+    if len(failed := fast.failed):
+        rest = replace(spec, queries=spec.queries[failed])
+        if not spec.kernel.polynomial or fast.mass[failed].any():
+            fast.patch(_cheapest(rest, attempt + 1))
+        elif spec.requirements.nearest:
+            fast.patch(_direct(rest))
     return fast
 
 
@@ -112,7 +114,7 @@ def _direct(spec: WeightsSpec) -> Weights:
 def _coarse(spec: WeightsSpec, mass: Floats) -> Weights | None:
     if spec.cell_side is None:
         return None
-    requirements = replace(spec.requirements, products=_COARSE_PRODUCTS)
+    requirements = replace(spec.requirements, products=_COARSE_PRODUCTS, nearest=True)
     scheme, bandwidth = KernelScheme(spec.kernel), 1 / spec.scale
     build = partial(scheme.weights, bandwidth=bandwidth, requirements=requirements)
     return coarse_weights(build, spec.sources, spec.queries, spec.cell_side * bandwidth, mass)
@@ -132,7 +134,7 @@ def _fast_path(spec: WeightsSpec, attempt: int) -> FastWeights | None:
     if order and (axes := category_axes(sources, queries, spec.scale)):
         # Three terms add their errors, and share the memory.
         accuracy, memory = spec.requirements.accuracy / 4, spec.requirements.memory / 3
-        requirements = replace(spec.requirements, accuracy=accuracy, memory=memory)
+        requirements = replace(spec.requirements, accuracy=accuracy, memory=memory, nearest=False)
         build = partial(KernelScheme(kernel).weights, requirements=requirements)
         return CategoryWeights(build, order, sources, queries, spec.scale, axes)
     if len(spec.scale) > 1 and few_distinct(sources, queries):

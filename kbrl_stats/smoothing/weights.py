@@ -78,12 +78,14 @@ class Requirements:
     products : about how many vectors will be multiplied
     memory : bytes that stored weights may take
     first : (m,) a vector that will be multiplied, so that one pass can give that and the mass
+    nearest : False if rows with no sample in reach may be zero, and need not take the nearest
     """
 
     accuracy: float = 1e-12
     products: int = 1
     memory: float = 1e9
     first: Floats | None = field(default=None, compare=False)
+    nearest: bool = True
 
 
 class Scheme(Protocol):
