@@ -126,12 +126,8 @@ class Search:
 
     def run(self, damping: float = 0.0) -> None:
         """Value iteration keeps the share `damping` of each iterate, which breaks any period."""
-        for stage in (
-            self.correct,
-            self.mix,
-            self.improve_policies,
-            partial(self.iterate, damping),
-        ):
+        last = partial(self.iterate, damping)
+        for stage in (self.correct, self.mix, self.improve_policies, last):
             if not self.finished:
                 stage()
 
