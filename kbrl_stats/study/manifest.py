@@ -28,6 +28,7 @@ _AXIS_TITLES = {
     "bandwidth": "Bandwidth",
 }
 #: What is said of a problem even where it is the default.
+_NAMES = ("coordinate_names", "action_names")  # the figures show these
 _ALWAYS_SAID = ("dim", "actions", "discount")
 
 
@@ -197,9 +198,11 @@ class Manifest(BaseManifest):
         for axis in self.cells[0].labels:
             if axis not in ("problem", "estimator") and of_the_estimator(axis) == of_methods:
                 labels = (cell.labels[axis] for cell in self.cells)
-                values = list(dict.fromkeys(str(label) for label in labels if label is not None))
+                values = list(dict.fromkeys(label for label in labels if label is not None))
+                if all(isinstance(value, int | float) for value in values):
+                    values.sort()
                 name = _AXIS_TITLES.get(axis, axis.rpartition(".")[2].replace("_", " "))
-                facts[name] = listed(values, ", ", most=20)
+                facts[name] = listed([as_text(canonical(value)) for value in values], ", ", most=20)
         return facts
 
 
@@ -216,6 +219,7 @@ def _parameters(study: ResolvedStudy, what: str) -> dict[Component, str]:
             given = {**one.arguments, **fields}
             # A simulator wraps its step in checks, which are nothing to the reader.
             own = plain({key: getattr(value, "function", value) for key, value in given.items()})
+            own = {k: v for k, v in own.items() if k not in _NAMES and "<lambda>" not in str(v)}
             earlier = common.setdefault(one, own)
             common[one] = {key: value for key, value in earlier.items() if own.get(key) == value}
     return {
@@ -235,4 +239,4 @@ def _at_defaults(built: Any) -> list[str]:
 
 
 def _assignments(values: dict[str, Any]) -> str:
-    return as_text({name: canonical(value) for name, value in values.items()})
+    return as_text({name.replace("_", " "): canonical(value) for name, value in values.items()})
