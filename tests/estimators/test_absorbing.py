@@ -107,3 +107,26 @@ def test_a_flag_absorbs_beside_a_coordinate_that_moves_and_matters():
     data = data.replace(rewards=data.rewards + data.states[:, 1])
     gain = ks.KBRL(criterion="average").evaluate(data, "behaviour").gain
     assert gain == pytest.approx(0.5, abs=0.25)
+
+
+@pytest.mark.parametrize("correction", [None, "plug-in", "weighted", "double"])
+def test_an_action_never_logged_there_does_not_revive_the_dead(correction):
+    fit = ks.KBRL(0.9, correction=correction).fit(padded(0, 0.0, one_action=True))
+    assert_allclose(fit.value([0]), 0, atol=1e-4)
+    assert_allclose(fit.plain.q([0]), 0, atol=1e-4)
+
+
+def test_a_policy_that_takes_such_an_action_has_its_value_but_no_limits():
+    fit = ks.KBRL(0.9).evaluate(padded(0, 0.0, one_action=True), lambda x: 1)
+    assert_allclose(fit.value([0, 0.5]), [0, 1 / (1 - 0.9 * 0.95)], rtol=0.1, atol=1e-4)
+    assert fit.mean_value_interval([0.5]).high == fit.value_interval([0.5]).high == np.inf
+
+
+@pytest.mark.parametrize("untried", ["nearest", "forbidden"])
+def test_a_flag_holds_in_the_tails_of_another_coordinate(untried):
+    rng = np.random.default_rng(0)
+    broken, z = rng.random(3000) < 0.3, rng.normal(size=3000)
+    later = np.column_stack([broken | (rng.random(3000) < 0.1), rng.normal(0.8 * z, 0.6)])
+    actions, rewards = rng.integers(2, size=3000) * ~broken, ~broken * (1 + 0.3 * z)
+    data = ks.Transitions(np.column_stack([broken, z]), actions, rewards, later)
+    assert_allclose(ks.KBRL(0.9, untried=untried).fit(data).value([[1, 0], [1, 6]]), 0, atol=1e-4)

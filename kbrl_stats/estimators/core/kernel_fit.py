@@ -74,6 +74,7 @@ class KernelModel:
     given_policy : from states to labels or probabilities, to follow in place of the maximum
     nearby : (M, d) radii; if given, a maximum runs only over the actions tried within them
     witness : another sample on the same cube, which must have tried them too
+    stand_ins : whether an action never logged in an absorbing state does as those that were
     """
 
     settings: Settings
@@ -83,6 +84,7 @@ class KernelModel:
     given_policy: StateFunction | None = None
     nearby: Floats | None = None
     witness: Layout | None = None
+    stand_ins: bool = True
 
     @property
     def criterion(self) -> Criterion:
@@ -111,7 +113,11 @@ class KernelModel:
         weights = list(self.weigh(layout.successors, self.requirements()))
         bellman = Bellman(weights, layout.rewards, layout.successor_of, self.criterion.discount)
         if self.given_policy is not None and bellman.size:
-            return bellman.following(self.given_chances(self.successor_states()).T)
+            taken = self.given_chances(self.successor_states())
+            if self._has_stand_ins:
+                missing, shares = self._standing_in(layout.successors)
+                taken = taken * ~missing + (taken * missing).sum(axis=1, keepdims=True) * shares
+            return bellman.following(taken.T)
         if self._restricts:
             return bellman.restricted(self._tried_or_all(layout.successors, weights).T)
         return bellman
@@ -188,12 +194,23 @@ class KernelModel:
         return self.nearby is not None or self.layout.cube.absorbing is not None
 
     def _tried_or_all(self, queries: Floats, weights: Iterable[Weights]) -> Bools:
-        if self.nearby is not None:
-            tried = self.tried(queries, weights, self.nearby)
-        else:  # valued by its nearest samples, an untried action would leave an absorbing state
-            tried = Support.of(weights, self.settings.kernel).supported
-            tried |= ~self.layout.cube.absorbs(queries)[:, None]
-        return tried | ~tried.any(axis=1, keepdims=True)
+        possible = self.layout.logged_at(queries)
+        if self.nearby is None:
+            return possible
+        tried = self.tried(queries, weights, self.nearby)
+        return tried | (possible & ~tried.any(axis=1, keepdims=True))
+
+    @property
+    def _has_stand_ins(self) -> bool:
+        return self.stand_ins and self.layout.cube.absorbing is not None
+
+    def _standing_in(self, points: Floats) -> tuple[Bools, Floats]:
+        """The actions never logged in these points' absorbing states, and the others' shares.
+
+        Valued by its nearest samples, such an action would lead out of the state.
+        """
+        logged = self.layout.logged_at(points)
+        return ~logged, logged / logged.sum(axis=1, keepdims=True)
 
     def given_chances(self, states: Floats) -> Floats:
         """The chance that `given_policy` takes each action, (n, M)."""
@@ -227,7 +244,11 @@ class KernelFit(KernelModel, SolvedFit):
         return sum(int(weights.empty.sum()) for weights in self.bellman.weights)
 
     def q(self, x: ArrayLike, t: int = 0) -> Floats:
-        return self.layout.smooth(self.weights_at(x), self.targets(t))
+        q = self.layout.smooth(self.weights_at(x), self.targets(t))
+        if not self._has_stand_ins:
+            return q
+        missing, shares = self._standing_in(self.layout.cube.map(x))
+        return np.where(missing, (shares * q).sum(axis=1, keepdims=True), q)
 
     def value(self, x: ArrayLike, t: int = 0) -> Floats:
         if self.given_policy is None:

@@ -110,11 +110,11 @@ class Cube:
         near = values.clip(self.low - step / 4, self.low + step / 4)  # as a far code is not
         return np.where(which > 0, near + which * step, values)
 
-    def absorbs(self, points: Floats) -> Bools:
-        """Which points of the cube are absorbing states."""
+    def absorbed_in(self, points: Floats) -> Ints:
+        """A label for the absorbing state at each point of the cube; 0 where there is none."""
         if self.absorbing is None:
-            return np.zeros(len(points), dtype=bool)
-        return np.asarray((points > _APART / 2).all(axis=1))
+            return np.zeros(len(points), dtype=np.int64)
+        return np.round(points.min(axis=1).clip(min=0) / _APART).astype(np.int64)
 
     def by_coordinate(self, table: Floats) -> Floats:
         """(M, k) bandwidths as (M, d), infinite for a coordinate that has no axis."""
@@ -190,7 +190,13 @@ class Layout:
     @property
     def absorbed(self) -> Bools:
         """Which samples start in one of the cube's absorbing states, (N,)."""
-        return self.cube.absorbs(self.sources)
+        return self.cube.absorbed_in(self.sources) > 0
+
+    def logged_at(self, points: Floats) -> Bools:
+        """The actions that have samples in each point's absorbing state, or else all: (n, M)."""
+        label, own = self.cube.absorbed_in(points), self.cube.absorbed_in(self.sources)
+        logged = np.column_stack([np.isin(label, own[rows]) for rows in self.slices])
+        return logged | ((label == 0) | ~logged.any(axis=1))[:, None]
 
     @property
     def sources_in_place(self) -> Floats:

@@ -61,7 +61,7 @@ def normal_fit(plain: KernelFit, correction: str, fraction: float) -> NormalFit:
     if plain.diverged or bellman.size == 0:
         return fit
     largest = np.abs(plain.targets()).max() + plain.solution.largest + layout.reward_span
-    allowed = None if plain.nearby is None else bellman.allowed.T
+    allowed = None if bellman.immediate is None else bellman.allowed.T
 
     def step(values: Floats) -> Floats:
         if not np.abs(values).max() <= _RUNAWAY * largest:

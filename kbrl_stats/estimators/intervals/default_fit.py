@@ -54,7 +54,9 @@ class DefaultFit:
         )
         cube, bandwidths = order.smoothing(chosen.layout.cube, chosen.bandwidths)
         policy = order.policy(given.given_policy, given.data.labels)
-        return KernelModel(settings, order.data, arrange(order.data, cube), bandwidths, policy)
+        # Limits must see where a policy takes an action that was never logged.
+        layout = arrange(order.data, cube)
+        return KernelModel(settings, order.data, layout, bandwidths, policy, stand_ins=False)
 
     @cached_property
     def nearby(self) -> Floats:
@@ -92,6 +94,7 @@ class DefaultFit:
         """Whether the given fit is already this fixed point, in another order."""
         given = self._given
         same = self._validated and given.nearby is None and bool(self.order.original.all())
+        same &= given.given_policy is None or given.layout.cube.absorbing is None
         return (
             same and given.criterion.stationary and given.converged and given.tol <= self.model.tol
         )

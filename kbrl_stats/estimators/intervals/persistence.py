@@ -21,7 +21,7 @@ def scarcity(fit: KernelModel, residuals: Floats, weight: Floats) -> float:
     if len(layout.successors) < len(rewards):  # they vary about the zeros that follow an ending
         variance = np.mean(rewards**2)
     else:
-        variance = max(rewards.var(), shares @ (rewards - shares @ rewards) ** 2)
+        variance = np.maximum(rewards.var(), shares @ (rewards - shares @ rewards) ** 2)
     ratio = shares @ (residuals / unit) ** 2 / (variance + 1e-12)
     if not criterion.has_gain:  # no change lasts beyond the horizon, whatever the rewards show
         ratio = min(ratio, criterion.effective_horizon)

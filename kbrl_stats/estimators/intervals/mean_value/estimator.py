@@ -253,7 +253,7 @@ class MeanEstimator:
         first, later = self._first, self._later
         material = not self._long_run and first.distance.max(axis=0).mean() > MATERIAL
         entered = self._fit.avoidance.entered(self._fit.layout.successors).T
-        regions = 1.0 * (first.region | first.avoided), 1.0 * (later.region | entered)
+        regions = first.region | first.avoided, later.region | entered
         if material or optimum.greatest_exposure(*regions) > NEGLIGIBLE:
             return math.inf
         return optimum.gain_from_bonus(value_range * first.distance, value_range * later.distance)

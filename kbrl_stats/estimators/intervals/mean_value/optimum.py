@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kbrl_stats.arrays import Floats
+from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.estimators.core.kernel_fit import KernelFit, only_allowed
 from kbrl_stats.estimators.intervals.targets import Gain, Target
 from kbrl_stats.smoothing.weights import Weights
@@ -41,12 +41,14 @@ class Optimum:
             return 0.0
         return max(self._value(first=first.T, later=later) - self._unchanged, 0.0)
 
-    def greatest_exposure(self, first: Floats, later: Floats) -> float:
-        """The most that any policy can collect of these, with no regard to the rewards."""
+    def greatest_exposure(self, first: Bools, later: Bools) -> float:
+        """The most times that any policy can take these actions, with no regard to the rewards."""
         fit, t = self._fit, self._target.t
         if not (later.any() and fit.criterion.later_times(t)):
             return float(first.max(axis=0).mean())
-        seeking = replace(self._bellman, rewards=np.zeros(len(fit.data)), immediate=later)
+        seeking = replace(
+            self._bellman, rewards=np.zeros(len(fit.data)), immediate=later.astype(np.float64)
+        )
         solution = self._criterion.solve(seeking, tol=_ROUGHLY)
         if self._long_run:  # the best share of the steps may differ between states
             return float(solution.values.max() / self._steps)
