@@ -56,7 +56,7 @@ def _policy(name: str, policy: Any) -> Any:
     return policy
 
 
-def _starts(name: str, starts: Any) -> Any:
+def _checked_starts(name: str, starts: Any) -> Any:
     if not (callable(starts) or arguments.finite_array(name, starts).size):
         raise InputError(f"{name} must list at least one state.")
     return starts
@@ -101,7 +101,7 @@ class PolicyValue(Experiment):
     """
 
     policy: Annotated[Any, Constraint(_policy)] = None
-    starts: Annotated[Any, Constraint(_starts)] = None
+    starts: Annotated[Any, Constraint(_checked_starts)] = None
     points: Annotated[int, Count(at_most=10**5)] = 1000
     rollouts: Annotated[int, Count(at_most=10**9)] = 200_000
     level: Annotated[float, Number(above=0, below=1)] = 0.95
