@@ -341,17 +341,3 @@ def test_outliers_that_only_a_ruinous_action_reaches_hardly_raise_the_best_value
         return fit._mean(MeanValue(X[:, None], 0, False)).doubt[1]
 
     assert reach(cost=5) < 1e-3 < reach(cost=0)
-
-
-def test_a_loop_in_a_tail_does_not_set_the_width(monkeypatch):
-    data = lottery(np.random.default_rng(0), 1000)
-    x, y, kbrl = data.states[:, 0].copy(), data.next_states[:, 0].copy(), ks.KBRL(0.95)
-    data = data.replace(rewards=data.rewards + np.sin(40 * x))
-    # One sample lies just out of the others' reach, and leads to itself. A few others lead to it.
-    x[0] = y[:6] = 1 + 1.2 * kbrl.evaluate(data, "behaviour").widths.item()
-    fit = kbrl.evaluate(data.replace(states=x, next_states=y), "behaviour")
-    found = fit.mean_value_interval(X)
-    monkeypatch.setattr(estimator, "_WIDENINGS", ())
-    plain = fit.mean_value_interval(X)
-    assert found.se < 0.7 * plain.se
-    assert covers(found, 20 * (0.5 + (1 - np.cos(40)) / 40))

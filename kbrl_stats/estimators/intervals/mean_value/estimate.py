@@ -45,11 +45,6 @@ class MeanEstimate:
         """The standard error, if the rows err independently."""
         return max(norm(self.influence), norm(self.typical))
 
-    @property
-    def error(self) -> float:
-        """The standard error and the bias that is left, together."""
-        return float(np.hypot(self.se, self.remainder))
-
     def __sub__(self, other: "MeanEstimate") -> "MeanEstimate":
         return MeanEstimate(
             self.corrected - other.corrected,

@@ -24,8 +24,6 @@ from kbrl_stats.smoothing.weights import Requirements, Weights, spread
 MATERIAL = 0.05  # the mean `Untried.distance` of the starts, or of the whole future
 _ORDERS = (2, 3, 5, 8, 13)  # of the correction
 _WILD = 2  # times the plain error
-_FEW = 4  # samples that share the variance
-_WIDENINGS, _CLEARLY = (2**0.5, 2), 0.7  # a wider fit must cut the error to this share
 _SLIGHT = 0.25  # a bias, in standard errors, that costs under 1% of coverage
 _SLOWEST = 0.8  # the largest ratio of successive corrections that is believed
 _AT_TIES = 1.2 * TIE  # correcting by residuals adds a fifth to the maximum's bias
@@ -35,28 +33,13 @@ def default_estimate(default: DefaultFit, target: Target) -> MeanEstimate:
     """From the default fit, with an influence for each row of the given sample."""
     order, fit = default.order, default.restricted if target.only_tried else default.unrestricted
     target = replace(target, states=target.states[:, order.columns])
-    found = _past_loops(fit, default.nearby, target)
+    found = MeanEstimator(fit, default.nearby, target).estimate()
     if fit.given_policy is None and math.isinf(found.doubt[0]) and not target.only_tried:
         # The fitted policy leaves the data. One that does not still bounds the optimum from below.
-        within = _past_loops(default.restricted, default.nearby, replace(target, only_tried=True))
-        found = replace(within, untried=found.untried)
+        within = MeanEstimator(default.restricted, default.nearby, replace(target, only_tried=True))
+        found = replace(within.estimate(), untried=found.untried)
         found.doubt[1] = math.inf
     return found.placed(order.rows[order.original], len(order.rows))
-
-
-def _past_loops(fit: KernelFit, nearby: Floats, target: Target) -> MeanEstimate:
-    """With wider bandwidths, if the policy circles among a few samples in a tail.
-
-    Validation weighs all samples alike, so it cannot see that those decide this estimate.
-    """
-    estimator = MeanEstimator(fit, nearby, target)
-    best = estimator.estimate()
-    if np.isfinite(best.doubt[0]) and estimator.rests_on_a_loop(best):
-        for factor in _WIDENINGS:
-            wider = replace(fit, bandwidths=factor * fit.bandwidths).solve()
-            found = MeanEstimator(wider, nearby, target).estimate()
-            best = found if found.error < _CLEARLY * best.error else best
-    return best
 
 
 class _Correction(NamedTuple):
@@ -65,6 +48,10 @@ class _Correction(NamedTuple):
     found: MeanEstimate
     errors: Floats
     value_range: float
+
+    @property
+    def error(self) -> float:
+        return math.hypot(self.found.se, self.found.remainder)
 
 
 def _rest_of_series(last: float, following: float, noise: float) -> float:
@@ -115,19 +102,6 @@ class MeanEstimator:
         found = self._correction(_ORDERS[0]).found
         return found.placed(self._fit.layout.order, len(self._fit.data)).influence
 
-    def rests_on_a_loop(self, found: MeanEstimate) -> bool:
-        """Whether a few samples hold its variance, and not because the starts lie there."""
-        squares = (found.typical[self._fit.layout.order] / (found.se or 1.0)) ** 2
-        if squares.sum() ** 2 >= _FEW * (squares @ squares):
-            return False
-        heaviest, first = squares.argmax(), spread(self._at_starts, self._chances)
-        return bool(self._weight[heaviest] > 3 * first[heaviest])
-
-    @cached_property
-    def _weight(self) -> Any:
-        """The policy's discounted visits to each sample, (N,)."""
-        return sum(stage.shares[1] for stage in self._occupancy.stages(1))
-
     @cached_property
     def _first(self) -> Untried:
         return Untried.at(self._fit, self._nearby, self._target.states)
@@ -143,14 +117,14 @@ class MeanEstimator:
         with the correction as its possible bias.
         """
         plain, best = self._correction(1), self._correction(_ORDERS[0])
-        if _WILD * plain.found.error < best.found.error:
+        if _WILD * plain.error < best.error:
             return plain._replace(
                 found=replace(plain.found, remainder=_WILD * plain.found.remainder)
             )
         for order in _ORDERS[1:]:
             if abs(best.found.remainder) <= _SLIGHT * best.found.se:
                 break
-            if (higher := self._correction(order)).found.error >= best.found.error:
+            if (higher := self._correction(order)).error >= best.error:
                 break
             best = higher
         return best
@@ -230,7 +204,8 @@ class MeanEstimator:
         """The doubt and the lean, (2, 2)."""
         if (absorption := Absorption.of(self._fit)) is None:
             return np.zeros((2, 2))
-        weight, rewards = self._weight, self._smoothed(self._fit.layout.rewards)
+        weight: Any = sum(stage.shares[1] for stage in self._occupancy.stages(1))
+        rewards = self._smoothed(self._fit.layout.rewards)
         left = absorption.if_left(weight, rewards, value_range)
         return np.array([left, absorption.if_never_left(weight, rewards)])
 
