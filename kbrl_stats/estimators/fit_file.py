@@ -80,6 +80,7 @@ def _arrays(data: Transitions, core: KernelFit) -> dict[str, Any]:
         "cube": np.array([layout.cube.low, layout.cube.width]),
         "kept": layout.cube.axes and layout.cube.axes.kept,
         "absorbing": layout.cube.absorbing,
+        "radii": layout.cube.radii,
         "bandwidths": core.bandwidths,
         "values": values,
         "nearby": core.nearby,

@@ -157,7 +157,7 @@ def _core(
             policy = ignoring_steps(policy, data.dim)
         settings, data, _ = with_steps(settings, data, cube)
     axes = None if kept is None else Axes.of(data, kept)
-    cube = replace(cube, axes=axes, absorbing=arrays.get("absorbing"))
+    cube = replace(cube, axes=axes, absorbing=arrays.get("absorbing"), radii=arrays.get("radii"))
     model = KernelModel(
         settings, data, arrange(data, cube), bandwidths, policy, arrays.get("nearby")
     )

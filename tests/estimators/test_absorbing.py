@@ -130,3 +130,56 @@ def test_a_flag_holds_in_the_tails_of_another_coordinate(untried):
     actions, rewards = rng.integers(2, size=3000) * ~broken, ~broken * (1 + 0.3 * z)
     data = ks.Transitions(np.column_stack([broken, z]), actions, rewards, later)
     assert_allclose(ks.KBRL(0.9, untried=untried).fit(data).value([[1, 0], [1, 6]]), 0, atol=1e-4)
+
+
+def test_a_state_that_only_one_action_keeps_is_kept_apart():
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 2000))
+    x[:150], repairs = 0.5, rng.random(2000) < 0.5
+    down = x == 0.5
+    y[np.where(down, ~repairs, rng.random(2000) < 0.05)] = 0.5
+    data = ks.Transitions(x, repairs * 1, ~down * rng.normal(1, 0.3, 2000), y)
+    never_repaired = ks.KBRL(0.95).evaluate(data, lambda x: 0)
+    hazard = np.mean(y[~down & ~repairs] == 0.5)
+    assert never_repaired.value([0.5]) == pytest.approx(0, abs=1e-6)
+    working = never_repaired.value(x[~down]).mean()
+    assert working == pytest.approx(1 / (1 - 0.95 * (1 - hazard)), rel=0.1)
+
+
+def test_a_wall_that_one_action_runs_into_is_not():
+    rng = np.random.default_rng(0)
+    x, up = rng.uniform(-0.1, 1, 2000).clip(0), rng.random(2000) < 0.5
+    y = (x + np.where(up, 0.2, -0.2) + 0.05 * rng.normal(size=2000)).clip(0, 2)
+    assert not len(absorbing_states(ks.Transitions(x, up, x, y)))
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_padding_that_fills_a_region_gives_its_value_to_all_of_it(dim, tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    x = rng.random((300, dim))
+    for _ in range(15):
+        gone = x[:, 0] < 0
+        y = np.where(gone[:, None], x, rng.uniform(-0.2, 1, x.shape))
+        rows.append((x, rng.integers(2, size=300), ~gone * (1 + x[:, -1]), y))
+        x = y
+    fit = ks.KBRL(0.9).fit(ks.Transitions(*map(np.concatenate, zip(*rows, strict=True))))
+    states = np.array([[-0.15, 0.3], [-0.1, 0.6], [0.5, 0.5]])[:, :dim]
+    assert_allclose(fit.value(states)[:2], 0, atol=1e-6)
+    assert fit.value(states)[2] > 3
+    fit.save(tmp_path / "fit.npz")
+    assert_allclose(ks.load_fit(tmp_path / "fit.npz").q(states), fit.q(states), atol=1e-6)
+
+
+def test_padding_of_episodes_that_end_at_random_fills_none():
+    assert ks.KBRL(0.9).fit(padded(0)).value(np.linspace(0, 1, 2000)).min() > 3
+
+
+def test_the_last_stage_does_not_absorb():
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 1000))
+    steps = np.arange(1000) % 5
+    rewards = rng.normal(x * (steps - 2) + steps, 0.1)
+    data = ks.Transitions(x, rng.integers(2, size=1000), rewards, y, steps=steps)
+    fit = ks.KBRL(1, horizon=5).fit(data)
+    assert not fit.pooled
+    assert "absorbing states" not in fit.summary()

@@ -63,7 +63,7 @@ def validated_model(
         and settings.criterion.has_future
         and len(absorbing := absorbing_states(data, kept))
     ):
-        cube = replace(cube, absorbing=absorbing)
+        cube = cube.keeping_apart(absorbing, data)
     chosen = choose_bandwidth(settings, data, cube, policy, curve=curve)
     bandwidths = chosen.bandwidths[:, cube.columns]
     layout = arrange(data, cube)

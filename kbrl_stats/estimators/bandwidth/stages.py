@@ -65,7 +65,8 @@ def with_steps(
     assert steps is not None
     assert isinstance(criterion, FiniteHorizon)
     # Nothing is decided past the horizon, so a log that ends there lacks no stage.
-    later = np.minimum(steps + 1, max(steps.max(), criterion.horizon - 1))
+    # Its last step still moves on by a hair, or it would be taken for an absorbing state.
+    later = np.minimum(steps + 1, max(steps.max(), criterion.horizon - 1) + 1e-9)
     staged = data.replace(
         states=np.column_stack([data.states, steps]),
         next_states=np.column_stack([data.next_states, later]),

@@ -4,7 +4,10 @@ Smoothed together with its neighbours, such a state would seem to lead back to t
 change every value and the gain, however few its rows are, while one backup's error hardly shows
 it. So the automatic fit keeps it apart. A value of one coordinate can absorb too, while the other
 coordinates go on changing. A state that is seldom left, where others seldom stay, is treated alike.
+So is one that a single action seldom leaves, as when a machine is down until it is repaired.
 """
+
+import math
 
 import numpy as np
 from scipy.special import bdtr
@@ -17,6 +20,7 @@ _LEVEL = 0.01  # the chance of taking a state for absorbing that is no stickier 
 _FEWEST = 7  # rows; a wall or a limit may hold the state half of the time, and still let it go
 _EVIDENCE = 4  # standard errors
 _SELDOM = 0.25  # a state nearly absorbs if it is left, and others stay, at most so often
+_NEIGHBOURS = 20  # rows, which show what an action does around a state
 
 
 def absorbing_states(data: Transitions, kept: Bools | None = None, fewest: int = _FEWEST) -> Floats:
@@ -54,6 +58,33 @@ def absorbed_in(absorbing: Floats, states: Floats) -> Ints:
     return labels
 
 
+def region_radii(held: Floats, left: Floats) -> Floats:
+    """How far around each absorbing point all others are taken to absorb too, (j,).
+
+    That is up to the nearest point that was `left`, if more absorbing ones lie nearer than chance
+    would put there. Otherwise it is 0: episodes that end at random leave their padding anywhere.
+    """
+    from scipy.spatial import cKDTree
+
+    if len(held) < 2 or not len(left):
+        return np.zeros(len(held))
+    crowd = math.ceil(math.log(_LEVEL / len(held), len(held) / (len(held) + len(left))))
+    radii = 0.99 * cKDTree(left).query(held)[0]
+    return radii * (cKDTree(held).query(held, [min(crowd, len(held)) + 1])[0][:, 0] < radii)
+
+
+def nearest_in_region(held: Floats, radii: Floats, points: Floats) -> tuple[Ints, Ints]:
+    """The points within one of the `held` points' radii, and the held point nearest to each."""
+    from scipy.spatial import cKDTree
+
+    # One more coordinate gives all the balls the largest radius.
+    lifted = np.column_stack([held, np.sqrt(radii.max() ** 2 - radii**2)])[radii > 0]
+    flat = np.column_stack([points, np.zeros(len(points))])
+    distances = cKDTree(lifted).query(flat, distance_upper_bound=radii.max())[0]
+    inside = np.flatnonzero(np.isfinite(distances))
+    return inside, cKDTree(held).query(points[inside])[1]
+
+
 def _pays_otherwise(data: Transitions, rows: Ints, column: int) -> Bools:
     """Whether each row's value in `column` moves the reward, as a clock that stops need not."""
     others = np.delete(data.states, column, axis=1)
@@ -83,4 +114,36 @@ def _held(now: Floats, later: Floats, actions: Ints, whole: bool) -> Bools:
     holds &= (rows > 1) & ((entries > 1) | ((entries == 1) & (exits == 0) & whole))
     chance = bdtr(exits[holds], rows[holds], 1 - expected[holds])
     holds[holds] = chance * (rows > 1).sum() < _LEVEL
+    others = ~holds & (entries > 1)
+    for action in np.unique(actions[stays & others[source]]):
+        own = actions == action
+        holds |= _held_by_one_action(now[own], source[own], target[own], others)
     return holds[source]
+
+
+def _held_by_one_action(now: Floats, source: Ints, target: Ints, eligible: Bools) -> Bools:
+    """The labels that one action's rows seldom leave, while those nearby neither stay nor go there.
+
+    A wall holds the state too, but its neighbours run into it, so smoothing does it no harm.
+    """
+    from scipy.spatial import cKDTree
+
+    rows, stays = (
+        np.bincount(each, None, len(eligible)) for each in (source, source[source == target])
+    )
+    holds = eligible & (rows >= _FEWEST) & (rows - stays <= _SELDOM * rows)
+    around = np.flatnonzero((rows > 0) & ~holds)
+    if not holds.any() or len(around) < 2:
+        return np.zeros_like(holds)
+    places = np.zeros((len(rows), now.shape[1]))
+    places[source] = now / (now.std(axis=0) + 1e-300)
+    tree = cKDTree(places[around], balanced_tree=False, compact_nodes=False)
+    nearest = around[tree.query(places[holds], min(_NEIGHBOURS, len(around)))[1]]
+    counted = rows[nearest].cumsum(axis=1) - rows[nearest] < _NEIGHBOURS
+    alike = np.bincount(source, (source == target) | holds[target], len(rows))
+    usual = ((alike[nearest] * counted).sum(axis=1) + 1) / (
+        (rows[nearest] * counted).sum(axis=1) + 2
+    )
+    chance = bdtr((rows - stays)[holds], rows[holds], 1 - usual)
+    holds[holds] = (usual <= _SELDOM) & (chance * (rows > 1).sum() < _LEVEL)
+    return holds

@@ -54,7 +54,7 @@ class Canonical:
         order = self.columns.argsort()[given.columns].argsort(kind="stable")
         absorbing = None if given.absorbing is None else given.absorbing[:, self.columns]
         axes = given.axes and self.axes(given.axes)
-        return Cube(given.low[order], given.width[order], axes, absorbing)
+        return Cube(given.low[order], given.width[order], axes, absorbing, given.radii)
 
     def axes(self, given: Axes) -> Axes:
         """The given sample's axes, for these states."""

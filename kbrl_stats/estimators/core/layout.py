@@ -1,7 +1,7 @@
 """A sample arranged for fitting: on the unit cube, grouped by action, sorted."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from kbrl_stats.arguments import finite_array, points
 from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.errors import InputError
-from kbrl_stats.estimators.core.absorbing import absorbed_in
+from kbrl_stats.estimators.core.absorbing import absorbed_in, nearest_in_region, region_radii
 from kbrl_stats.smoothing.categories import HEIGHT
 from kbrl_stats.smoothing.compiled import compiled
 from kbrl_stats.smoothing.weights import Weights
@@ -72,13 +72,15 @@ class Cube:
     """The map of states onto the unit cube, where bandwidths apply.
 
     `low` and `width` are (k,). Without `axes` the cube's axes are the d coordinates.
-    Each of the `absorbing` states, (j, d), is moved out of reach of all other states.
+    Each of the `absorbing` states, (j, d), is moved out of reach of all other states. Any state
+    within one of their `radii`, (j,), is read as the nearest of them.
     """
 
     low: Floats
     width: Floats
     axes: Axes | None = None
     absorbing: Floats | None = None
+    radii: Floats | None = None
 
     @property
     def kept(self) -> Bools:
@@ -103,12 +105,38 @@ class Cube:
 
     def read(self, states: Floats) -> Floats:
         """What the axes read of (n, d) states, in the states' own units: (n, k)."""
-        values = states if self.axes is None else self.axes.read(states)
         if self.absorbing is None:
-            return values
+            return self._on_axes(states)
+        if self.radii is not None:
+            whole = self._are_whole(self.absorbing)
+            held, states = self.absorbing[whole], states.copy()
+            inside, nearest = nearest_in_region(
+                self._in_widths(held), self.radii[whole], self._in_widths(states)
+            )
+            states[inside] = np.where(self.kept, held[nearest], states[inside])
+        values = self._on_axes(states)
         which, step = absorbed_in(self.absorbing, states)[:, None], _APART * self.width
         near = values.clip(self.low - step / 4, self.low + step / 4)  # as a far code is not
         return np.where(which > 0, near + which * step, values)
+
+    def keeping_apart(self, absorbing: Floats, data: Transitions) -> "Cube":
+        """This cube, with some absorbing states of `data` and any regions that they fill."""
+        moves = (data.states != data.next_states)[:, self.kept].any(axis=1) | data.terminated
+        left = self._in_widths(data.states[moves])
+        whole, radii = self._are_whole(absorbing), np.zeros(len(absorbing))
+        if whole.sum() > 1:
+            radii[whole] = region_radii(self._in_widths(absorbing[whole]), np.unique(left, axis=0))
+        return replace(self, absorbing=absorbing, radii=radii if radii.any() else None)
+
+    def _are_whole(self, absorbing: Floats) -> Bools:
+        """Which fix every coordinate that has an axis."""
+        return ~np.isnan(absorbing[:, self.kept]).any(axis=1)
+
+    def _on_axes(self, states: Floats) -> Floats:
+        return states if self.axes is None else self.axes.read(states)
+
+    def _in_widths(self, states: Floats) -> Floats:
+        return ((self._on_axes(states) - self.low) / self.width).clip(-_FARTHEST, _FARTHEST)
 
     def absorbed_in(self, points: Floats) -> Ints:
         """A label for the absorbing state at each point of the cube; 0 where there is none."""
@@ -233,7 +261,7 @@ def checked_bounds(bounds: Any) -> Floats:
 def arrange(data: Transitions, bounds: Bounds | Cube | None) -> Layout:
     """The layout of `data` on a cube, or on that of some bounds."""
     if isinstance(bounds, Cube):
-        parts = bounds.low, bounds.width, bounds.columns, bounds.absorbing
+        parts = bounds.low, bounds.width, bounds.columns, bounds.absorbing, bounds.radii
         key: Any = [each.tobytes() for each in parts if each is not None]
     else:
         key = None if bounds is None else checked_bounds(bounds).tobytes()
