@@ -341,3 +341,25 @@ def test_outliers_that_only_a_ruinous_action_reaches_hardly_raise_the_best_value
         return fit._mean(MeanValue(X[:, None], 0, False)).doubt[1]
 
     assert reach(cost=5) < 1e-3 < reach(cost=0)
+
+
+def test_limits_reach_past_the_log_for_a_policy_that_drifts_out_of_it():
+    """The action adds itself to a level that decays, and the level is the reward."""
+
+    def interval(rng):
+        x, rows = np.zeros(100), []
+        for _ in range(20):
+            actions = rng.random(100) < 0.2
+            y = np.maximum(0.9 * x + actions - 0.5 + rng.normal(0, 0.3, 100), 0)
+            rows.append((x, actions * 1, x, y))
+            x = y
+        data = ks.Transitions(*map(np.concatenate, zip(*rows, strict=True)))
+        return ks.KBRL(0.9).evaluate(data, lambda x: 1).mean_value_interval([0.0])
+
+    rng, x, truth = np.random.default_rng(0), np.zeros(10_000), 0.0
+    for t in range(100):
+        truth += 0.9**t * x.mean()
+        x = np.maximum(0.9 * x + 0.5 + rng.normal(0, 0.3, len(x)), 0)
+    found = [interval(np.random.default_rng(seed)) for seed in range(20)]
+    assert np.mean([each.estimate for each in found]) < 0.8 * truth
+    assert np.mean([each.low <= truth <= each.high for each in found]) >= 0.9

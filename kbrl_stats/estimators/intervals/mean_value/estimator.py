@@ -13,6 +13,7 @@ from kbrl_stats.estimators.intervals.constants import LEFT, NEGLIGIBLE, TIE
 from kbrl_stats.estimators.intervals.default_fit import DefaultFit
 from kbrl_stats.estimators.intervals.mean_value.absorption import Absorption
 from kbrl_stats.estimators.intervals.mean_value.balance import trend_correction
+from kbrl_stats.estimators.intervals.mean_value.edges import beyond_the_edges
 from kbrl_stats.estimators.intervals.mean_value.estimate import MeanEstimate, norm
 from kbrl_stats.estimators.intervals.mean_value.occupancy import Occupancy
 from kbrl_stats.estimators.intervals.mean_value.optimum import Optimum
@@ -92,6 +93,7 @@ class MeanEstimator:
             if not (target.only_tried or math.isinf(allowance)):
                 doubt[1] = max(allowance, self._allowance_for_any_policy(optimum, value_range))
         doubt += way_out + fit.error_bound + 1e-12 * abs(own)
+        doubt += beyond_the_edges(fit, target.t, visits.sum(axis=0), np.ptp(self._mean_rewards))
         found = replace(
             found, corrected=own + found.corrected, doubt=doubt, lean=lean, untried=share
         )
@@ -109,6 +111,10 @@ class MeanEstimator:
     @cached_property
     def _later(self) -> Untried:
         return Untried.at(self._fit, self._nearby, self._fit.successor_states())
+
+    @cached_property
+    def _mean_rewards(self) -> Floats:
+        return self._smoothed(self._fit.layout.rewards)
 
     def _least_in_error(self) -> _Correction:
         """Higher orders, for as long as the bias matters and they take more error than they add.
@@ -205,9 +211,8 @@ class MeanEstimator:
         if (absorption := Absorption.of(self._fit)) is None:
             return np.zeros((2, 2))
         weight: Any = sum(stage.shares[1] for stage in self._occupancy.stages(1))
-        rewards = self._smoothed(self._fit.layout.rewards)
-        left = absorption.if_left(weight, rewards, value_range)
-        return np.array([left, absorption.if_never_left(weight, rewards)])
+        left = absorption.if_left(weight, self._mean_rewards, value_range)
+        return np.array([left, absorption.if_never_left(weight, self._mean_rewards)])
 
     def _allowance(self, visits: Floats, value_range: float) -> tuple[float, float]:
         """For the untried that the fit's own policy meets; and the share of its weight there."""
