@@ -14,7 +14,7 @@ Any other statistic makes its own `Check`, by `Estimate.check` or `exact`.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
@@ -24,10 +24,10 @@ from scipy.special import ndtr
 
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Chart, Check, Claim, Control, Finding, Table, Verdict
+from kbrl_stats.diagnostics.limits import Departure
 from kbrl_stats.diagnostics.montecarlo import Estimate, exact, mean, paired, proportion, ratio
 from kbrl_stats.diagnostics.normality import shape, uniform_distance
-from kbrl_stats.diagnostics.slopes import slope
-from kbrl_stats.diagnostics.verdicts import weigh
+from kbrl_stats.diagnostics.slopes import plain_slope, slope
 
 _CLEAR_SLOPE = 0.25
 
@@ -105,6 +105,7 @@ class Rate(_InMargin):
 
     @property
     def numerical_slack(self) -> float:
+        """The most that `errors` can move the slope."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return float(np.abs(self._contrast) @ -np.log1p(-(self.errors / self.means.estimate)))
 
@@ -120,6 +121,17 @@ class Rate(_InMargin):
     def floored(self, floor: float) -> "Rate":
         """The same assertion, had every replicate's value been larger by `floor`."""
         return replace(self, means=self.means.scaled(1.0, floor))
+
+    @property
+    def least_floor(self) -> float:
+        """What, added to every value, would bring the slope up to `high`; 0 if it is not below."""
+        from scipy.optimize import brentq
+
+        def excess(floor: float) -> float:
+            return plain_slope(self.samples, self.means.estimate + floor) - self.high
+
+        inside = self.found.estimate < self.high
+        return brentq(excess, 0, 1e9 * self.means.estimate.max()) if inside else 0.0
 
     @cached_property
     def _contrast(self) -> Floats:
@@ -324,23 +336,9 @@ def checks_of(asserted: Asserted) -> tuple[Check, ...]:
     return tuple(check for each in asserted for check in checks_of(each))
 
 
-def holds_from(samples: Floats, asserted: Sequence[Asserted]) -> str:
-    """A sentence on the sample size from which a limit holds, given what is asserted at each.
-
-    Sizes are read from the largest down, until one is not supported. Such a fixed sequence of
-    tests needs no correction, so each is weighed alone.
-    """
-    verdicts = [weigh([checks_of(each)])[0].verdict for each in asserted]
-    start = len(verdicts)
-    while start and verdicts[start - 1] == "supported":
-        start -= 1
-    if start == len(verdicts):
-        return f"Even at m = {samples[-1]:,.0f} the limit is not seen to hold within its margins."
-    holds = f"The limit holds within its margins from m = {samples[start]:,.0f}"
-    if not start:
-        return f"{holds}, the smallest size tried."
-    before = "does not" if verdicts[start - 1] == "contradicted" else "is undecided"
-    return f"{holds}. At m = {samples[start - 1]:,.0f} it {before}."
+def departures(asserted: Asserted, allowance: float | None) -> list[Departure]:
+    """Its checks, as limits neared like m^(−1/2). `allowance` is None if no theory gives one."""
+    return [Departure(check, allowance, 0.5) for check in checks_of(asserted)]
 
 
 def control(name: str, asserted: Asserted, must_be: Verdict = "contradicted") -> Control:

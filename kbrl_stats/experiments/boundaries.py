@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
-from kbrl_stats.experiments.simulated_backup import simulated_backups
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import chosen
 from kbrl_stats.problems.process import ValueFunction
 from kbrl_stats.problems.quadrature import cube_rule
 from kbrl_stats.problems.truth import Truth
+from kbrl_stats.theory.backup_law import simulated_backups
 
 #: A smaller jump, as a share of the function's range, is not reported.
 _LEAST_JUMP = 1e-3

@@ -23,6 +23,13 @@ class Smoothing(NamedTuple):
         return np.broadcast_to(self.bandwidth, dim)
 
 
+def is_automatic(cell: Cell) -> bool:
+    """Whether the bandwidth is known to be chosen from the data."""
+    if isinstance(cell.estimator, KBRL):
+        return isinstance(cell.estimator.bandwidth, str)
+    return cell.labels.get("bandwidth") == "auto"
+
+
 def given_smoothing(cell: Cell) -> Smoothing | None:
     """None unless the estimator is KBRL with kernel weights and a bandwidth for all actions."""
     estimator = cell.estimator
@@ -54,6 +61,11 @@ def require_theory(cell: Cell) -> Smoothing:
             'discount and bounds; and uniform starts. The kind "comparison" takes any other.'
         )
     return smoothing
+
+
+def window_size(cell: Cell) -> float:
+    """m·b^d, rounded so that a declared threshold is met exactly."""
+    return round(cell.samples * float(require_theory(cell).widths(cell.problem.dim).prod()), 9)
 
 
 def require_one_bandwidth(cell: Cell) -> float:

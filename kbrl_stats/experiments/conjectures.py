@@ -11,6 +11,7 @@ from pandas.api.types import is_numeric_dtype
 
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Chart, Claim, Finding
+from kbrl_stats.diagnostics.limits import holds_from
 from kbrl_stats.diagnostics.montecarlo import Estimate, mean
 from kbrl_stats.diagnostics.normality import qq_layers
 from kbrl_stats.diagnostics.numbers import plain
@@ -23,7 +24,6 @@ from kbrl_stats.experiments.assertions import (
     Rate,
     control,
     finding,
-    holds_from,
 )
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.exhibits import SAMPLES, noted
@@ -297,7 +297,7 @@ def _normal(conjecture: Conjecture, outcomes: Outcomes) -> _Evidence:
     )
     figure = chart("", caption, *plots, x_label="Normal quantile", y_label="Measured quantile")
     remarks = [
-        noted(holds_from(family.samples, [law(one) for one in family]), family.name)
+        noted(holds_from(family.samples, [law(one).checks() for one in family]), family.name)
         for family in families
         if len(family) > 1
     ]

@@ -3,13 +3,25 @@
 Lemma 1 and Theorem 5 hold for any fixed J, so an approximate J* brings no error. They need only
 moments of ξ(x) = k̃(Z, x)(Υ − h_b(x)). A closed form gives those by quadrature. For any other
 problem they are means over fresh draws, whose error is Monte-Carlo error.
+
+Those moments also say how far from its limit a finite m may leave a statistic. With L as in
+`shape_allowance`, the allowances beyond one backup's are:
+
+- the fixed point's shape and variance: a backup's, plus twice the maximum's predicted bias in
+  standard deviations;
+- the fixed point's mean: as for its shape, with the first part divided by √(1 − α);
+- Theorem 5, relative: twice the effect of the backups' skewness, and (1 + gap²)L²;
+- the maximum's bias at the fixed point, relative: √3·L, and the kernel's integral over the cube.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
+from kbrl_stats.arguments import Count
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Check
 from kbrl_stats.problems.bandit import Bandit
@@ -18,12 +30,19 @@ from kbrl_stats.problems.manufactured import Manufactured
 from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.problems.quadrature import Smoother
 from kbrl_stats.problems.replacement import Replacement
+from kbrl_stats.problems.stratified import StratifiedGenerator
+from kbrl_stats.smoothing.kernels import Kernel
 from kbrl_stats.theory.backup import backup_covariance, version_error
+from kbrl_stats.theory.kept import kept, smoothing_key
+
+Draws = Annotated[int, Count(at_least=1024, at_most=2**32)]
+DRAWS = 2**20
 
 _CLOSED_FORMS = (Manufactured, Bandit, Replacement)
 _GROUPS = 32  # of the jackknife
-_BLOCK = 2**13
+_BLOCK, _STRATIFIED_BLOCK = 2**13, 2**16  # transitions in hand at once
 _SHAPE_DRAWS = 2**15  # for a closed form, whose model lacks only the higher moments
+_WORDS = {"optimal": "the true values J*", "linear": "a linear function J", "zero": "J = 0"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +87,51 @@ class BackupLaw:
         return replace(check, se=float(np.sqrt(parts.sum())), dof=float(dof))
 
 
+@dataclass(frozen=True)
+class FixedFunction:
+    """J: the function of this name, plus a constant."""
+
+    name: str = "optimal"
+    shift: float = 0.0
+
+    def of(self, problem: Problem) -> ValueFunction:
+        if self.name == "optimal":
+            optimal = problem.value
+            return (lambda states: optimal(states) + self.shift) if self.shift else optimal
+        low, high = problem.bounds
+        slopes = (self.name == "linear") / (problem.dim * np.subtract(high, low))
+        return lambda states: states.dot(slopes) - (low @ slopes - self.shift)
+
+    def law(
+        self,
+        problem: Problem,
+        smoothing: tuple[Kernel, tuple[float, ...]],
+        states: Floats,
+        actions: Sequence[int],
+        draws: int,
+    ) -> BackupLaw:
+        """It does not depend on m, so cells share it."""
+
+        def compute() -> dict[str, Floats]:
+            smoother = problem.smoother(*smoothing)
+            return vars(backup_law(problem, self.of(problem), smoother, states, actions, draws))
+
+        key = (self, smoothing_key(*smoothing), states.tolist(), list(actions), draws)
+        return BackupLaw(**kept(problem, key, compute))
+
+    @property
+    def words(self) -> str:
+        """What J is, in a sentence."""
+        return _WORDS[self.name] + (f", plus {self.shift:.3g}" if self.shift else "")
+
+    @property
+    def remarks(self) -> list[str]:
+        """That J is not J*, if it is not."""
+        if self == FixedFunction():
+            return []
+        return [f"The backups are of {self.words}, not of J*. The claim is made for any J."]
+
+
 def backup_law(
     problem: Problem,
     value: ValueFunction,
@@ -100,6 +164,38 @@ def backup_law(
             ]
         )
     return BackupLaw(means, covariance, uncentred, skewness[0], kurtosis[0], not exact)
+
+
+def shape_allowance(kurtosis: Floats, samples: int) -> float:
+    """For a backup's shape, given `BackupLaw.kurtosis`.
+
+    With L² = Eξ⁴/(m(Eξ²)²), the mean of the ξ has a skewness of at most L and an excess kurtosis
+    below L². The factors allow for the ratio's denominator, whose variance is below L² too.
+    """
+    return 2 * math.sqrt(np.max(kurtosis) / samples) + variance_allowance(kurtosis, samples)
+
+
+def variance_allowance(kurtosis: Floats, samples: int) -> float:
+    """For the relative error of a backup's variance: 3L²."""
+    return 3 * float(np.max(kurtosis)) / samples
+
+
+def simulated_backups(
+    problem: Problem, values: Sequence[ValueFunction], states: Floats, draws: int, seed: int
+) -> Floats:
+    """The mean of r + αJ(Y) for each J, (values, n, M). A seed gives the same random numbers."""
+    means = np.empty((len(values), len(states), problem.actions))
+    size = max(_STRATIFIED_BLOCK // draws, 1)
+    for action in range(problem.actions):
+        bits = np.random.PCG64(seed)
+        for block in (slice(start, start + size) for start in range(0, len(states), size)):
+            starts = np.repeat(states[block], draws, axis=0)
+            rng = StratifiedGenerator(bits, len(starts), draws)
+            step = Step(*problem.step(starts, np.full(len(starts), action), rng))
+            for own, value in zip(means, values, strict=True):
+                found = targets(problem, value, starts, step)
+                own[block, action] = found.reshape(-1, draws).mean(axis=1)
+    return means
 
 
 def targets(problem: Problem, value: ValueFunction, states: Floats, step: Step) -> Floats:

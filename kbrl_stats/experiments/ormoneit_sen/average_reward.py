@@ -33,7 +33,6 @@ from kbrl_stats.experiments.conditions import require_sizes
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import SAMPLES, noted
 from kbrl_stats.experiments.ormoneit_sen.claims import AVERAGE_CONSISTENT, AVERAGE_UNIQUE
-from kbrl_stats.experiments.ormoneit_sen.curves import least_floor
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.theory.rates import best_exponent, sharp_exponent
 from kbrl_stats.transitions import Transitions
@@ -163,7 +162,7 @@ class AverageRewardStudy(Experiment):
             charts=[_chart(families)],
             remarks=map(_at_the_largest, families),
         )
-        floor = max(least_floor(self._falls(family, "", "gain_error")) for family in families)
+        floor = max(self._falls(family, "", "gain_error").least_floor for family in families)
         resolution = (
             f"A lasting error of about {plain(floor, 1)} in the gain would turn the verdict."
         )

@@ -22,7 +22,6 @@ from kbrl_stats.estimators.corrections.normal import RULES
 from kbrl_stats.experiments.assertions import control, finding
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.ormoneit_sen.claims import LEMMA_4
-from kbrl_stats.experiments.ormoneit_sen.fixed_function import FixedFunction
 from kbrl_stats.experiments.ormoneit_sen.one_backup import (
     BackupSums,
     Law,
@@ -39,6 +38,7 @@ from kbrl_stats.experiments.ormoneit_sen.tradeoff import (
     require_halves,
 )
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
+from kbrl_stats.theory.backup_law import FixedFunction
 
 _PREMISE = 0.05  # in σ: a backup whose bias is decisively beyond this is not unbiased
 _MAIN_GAPS = (0, 1, 2)

@@ -21,6 +21,7 @@ from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.assertions import Rate
 from kbrl_stats.experiments.boundaries import has_jump
 from kbrl_stats.experiments.cell import Cell, Schedule
+from kbrl_stats.experiments.conditions import is_automatic
 from kbrl_stats.experiments.exhibits import SAMPLES, frame, noted
 from kbrl_stats.experiments.ormoneit_sen.probes import ERRORS
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
@@ -127,13 +128,6 @@ def is_admissible(cell: Cell) -> bool:
     return schedule is None or bool(sharp_exponent(schedule.exponent, cell.problem.dim) > 1e-3)
 
 
-def is_automatic(cell: Cell) -> bool:
-    """Whether the bandwidth is known to be chosen from the data."""
-    if isinstance(cell.estimator, KBRL):
-        return isinstance(cell.estimator.bandwidth, str)
-    return cell.labels.get("bandwidth") == "auto"
-
-
 def _schedule(cell: Cell) -> Schedule | None:
     estimator = cell.estimator  # one that is given whole has no axis to state its bandwidth
     if cell.schedule is None and isinstance(estimator, KBRL) and not is_automatic(cell):
@@ -146,17 +140,6 @@ def numerical_error(outcome: Outcome, column: str) -> float:
     probes = outcome.prepared
     solver = max(outcome.rows["numerical_error"].mean() - probes.error, 0.0)
     return float(probes.reference.get(column, probes.error) + solver)
-
-
-def least_floor(rate: Rate) -> float:
-    """What, added to every error, would bring a slope to its margin; 0 if it is not inside."""
-    from scipy.optimize import brentq
-
-    def excess(floor: float) -> float:
-        return plain_slope(rate.samples, rate.means.estimate + floor) - rate.high
-
-    inside = rate.found.estimate < rate.high
-    return brentq(excess, 0, 1e9 * rate.means.estimate.max()) if inside else 0.0
 
 
 def curves_of(outcomes: Outcomes, predictions: Predictions | None = None) -> list[Curve]:

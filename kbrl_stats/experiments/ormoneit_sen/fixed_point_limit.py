@@ -13,25 +13,18 @@ import numpy as np
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Chart, Check, Design, Finding
-from kbrl_stats.experiments.assertions import Mean, control, finding
+from kbrl_stats.diagnostics.limits import Approach, Departure, excess_check
+from kbrl_stats.experiments.assertions import Mean, control, departures, finding
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.conditions import smoothing_of
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import anchors, place, state_axis
-from kbrl_stats.experiments.ormoneit_sen.approach import (
-    Approach,
-    Departure,
-    departures,
-    shape_allowance,
-    variance_allowance,
-)
 from kbrl_stats.experiments.ormoneit_sen.claims import FIXED_POINT
 from kbrl_stats.experiments.ormoneit_sen.limit_law import (
     FitStudy,
     Margin,
     Points,
     Statistics,
-    excess_check,
     fitted_q,
     limiting_q,
     scaled_variance,
@@ -40,7 +33,7 @@ from kbrl_stats.experiments.ormoneit_sen.limit_law import (
 )
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.theory.backup import version_error
-from kbrl_stats.theory.backup_law import backup_law
+from kbrl_stats.theory.backup_law import backup_law, shape_allowance, variance_allowance
 from kbrl_stats.theory.fixed_point import Predictor, fixed_point_covariance
 
 _SHAPE_DRAWS = 2**16

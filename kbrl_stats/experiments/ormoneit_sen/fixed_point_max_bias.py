@@ -21,20 +21,24 @@ from kbrl_stats.arguments import Count, Number
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Design, Table
+from kbrl_stats.diagnostics.limits import Approach
 from kbrl_stats.diagnostics.montecarlo import Estimate, by_replicate, mean, ratio
 from kbrl_stats.errors import InputError
-from kbrl_stats.experiments.assertions import Mean, control, finding
+from kbrl_stats.experiments.assertions import Mean, control, departures, finding
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.conditions import require_choice, require_no_horizon, require_theory
+from kbrl_stats.experiments.conditions import (
+    require_choice,
+    require_no_horizon,
+    require_theory,
+    window_size,
+)
 from kbrl_stats.experiments.exhibits import coordinate, noted, table
-from kbrl_stats.experiments.ormoneit_sen.approach import Approach, departures, variance_allowance
 from kbrl_stats.experiments.ormoneit_sen.claims import FIXED_POINT_MAX_BIAS
-from kbrl_stats.experiments.ormoneit_sen.one_backup import window_size
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.problems.model import chosen
 from kbrl_stats.theory.backup import kernel_mass, version_error
-from kbrl_stats.theory.backup_law import backup_law
+from kbrl_stats.theory.backup_law import backup_law, variance_allowance
 from kbrl_stats.theory.fixed_point import Predictor
 from kbrl_stats.theory.kept import kept, once, smoothing_key
 from kbrl_stats.theory.tabulated import Tabulated, has_fixed_point

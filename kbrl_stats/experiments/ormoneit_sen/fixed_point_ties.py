@@ -14,15 +14,15 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Design, Finding
+from kbrl_stats.diagnostics.limits import Approach
 from kbrl_stats.diagnostics.montecarlo import jackknife
 from kbrl_stats.diagnostics.normality import shape
 from kbrl_stats.errors import InputError
-from kbrl_stats.experiments.assertions import control, finding
+from kbrl_stats.experiments.assertions import control, departures, finding
 from kbrl_stats.experiments.boundaries import action_boundary
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import place
-from kbrl_stats.experiments.ormoneit_sen.approach import Approach, departures
 from kbrl_stats.experiments.ormoneit_sen.claims import AT_TIES
 from kbrl_stats.experiments.ormoneit_sen.limit_law import (
     FitStudy,

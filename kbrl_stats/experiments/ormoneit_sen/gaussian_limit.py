@@ -22,41 +22,36 @@ from kbrl_stats.arguments import Choice, Count, Flag, Number, finite_array
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Chart, Check, Design, Finding
+from kbrl_stats.diagnostics.limits import Approach, Departure, draws_doubts, excess_check
 from kbrl_stats.diagnostics.montecarlo import covariance
 from kbrl_stats.diagnostics.normality import joint_shape, qq_layers, shape, uniform_distance
 from kbrl_stats.diagnostics.verdicts import weigh
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.kbrl import KBRL
-from kbrl_stats.experiments.assertions import control, finding
+from kbrl_stats.experiments.assertions import control, departures, finding
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.conditions import smoothing_of
 from kbrl_stats.experiments.exhibits import action_name, anchors, place, state_axis, table
-from kbrl_stats.experiments.ormoneit_sen.approach import (
-    Approach,
-    Departure,
-    departures,
-    shape_allowance,
-    variance_allowance,
-)
 from kbrl_stats.experiments.ormoneit_sen.claims import LEMMA_1, PROOF_COVARIANCE
-from kbrl_stats.experiments.ormoneit_sen.fixed_function import (
-    DRAWS,
-    Draws,
-    FixedFunction,
-    draws_doubts,
-)
 from kbrl_stats.experiments.ormoneit_sen.limit_law import (
     LimitStudy,
     Margin,
     Statistics,
-    excess_check,
     scaled_variance,
 )
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.problems.quadrature import Smoother
-from kbrl_stats.theory.backup_law import BackupLaw, targets
+from kbrl_stats.theory.backup_law import (
+    DRAWS,
+    BackupLaw,
+    Draws,
+    FixedFunction,
+    shape_allowance,
+    targets,
+    variance_allowance,
+)
 from kbrl_stats.transitions import Transitions
 
 LARGEST_INSET = 0.4  # of the states from the faces

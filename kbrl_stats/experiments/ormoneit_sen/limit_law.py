@@ -8,7 +8,7 @@ whose spread measures their error.
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -18,17 +18,16 @@ from numpy.typing import ArrayLike
 from kbrl_stats.arguments import Count, Number, finite_array
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.diagnostics.charts import chart, layer, measured
-from kbrl_stats.diagnostics.findings import Analysis, Chart, Check, Control, Finding
+from kbrl_stats.diagnostics.findings import Analysis, Chart, Control, Finding
 from kbrl_stats.diagnostics.montecarlo import Estimate, covariance
 from kbrl_stats.diagnostics.normality import qq_layers, shape
 from kbrl_stats.errors import InputError
 from kbrl_stats.experiments.assertions import Normal, control
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.conditions import smoothing_of
+from kbrl_stats.experiments.conditions import is_automatic, smoothing_of
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import SAMPLES, for_family
-from kbrl_stats.experiments.ormoneit_sen.curves import is_automatic
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
 from kbrl_stats.problems.truth import Truth
 from kbrl_stats.transitions import Transitions
@@ -180,17 +179,6 @@ def solver_doubts(outcome: Outcome) -> list[str]:
 def scaled_variance(values: Floats, outcome: Outcome) -> Estimate:
     """m times the variance over replicates, which has a limit."""
     return covariance(values, values).scaled(outcome.cell.samples).within(0)
-
-
-def excess_check(
-    quantity: str, found: Estimate, predicted: Floats, scale: float, margin: float
-) -> tuple[Check, Floats]:
-    """That (measured − predicted)/scale is small; and how that moves with `predicted`'s version."""
-    scale = scale if scale > 0 else np.nan  # with no variance there is nothing to compare
-    excess = found.scaled(1 / scale, -predicted[0] / scale)
-    # A variance that is small by chance shows a small error too. Under the limit it is larger.
-    excess = replace(excess, mcse=np.maximum(excess.mcse, found.dof**-0.5))
-    return excess.check(quantity, low=-margin, high=margin), (1 + margin) * predicted / scale
 
 
 def quantile_chart(subject: str, panels: Statistics) -> Chart:

@@ -25,23 +25,19 @@ from kbrl_stats.arguments import Number, choice
 from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Check, Design, Table
+from kbrl_stats.diagnostics.limits import Approach, Departure, draws_doubts
 from kbrl_stats.diagnostics.montecarlo import Estimate, mean, ratio
 from kbrl_stats.diagnostics.numbers import span, with_error
 from kbrl_stats.diagnostics.slopes import slope
 from kbrl_stats.diagnostics.verdicts import decide
 from kbrl_stats.experiments.assertions import Mean, control, finding
 from kbrl_stats.experiments.cell import Cell
+from kbrl_stats.experiments.conditions import window_size
 from kbrl_stats.experiments.exhibits import noted, table
-from kbrl_stats.experiments.ormoneit_sen.approach import Approach, Departure
 from kbrl_stats.experiments.ormoneit_sen.claims import THEOREM_5, THEOREM_5_AS_PRINTED
-from kbrl_stats.experiments.ormoneit_sen.fixed_function import FixedFunction, draws_doubts
-from kbrl_stats.experiments.ormoneit_sen.one_backup import (
-    Law,
-    OneBackup,
-    estimator_doubts,
-    window_size,
-)
+from kbrl_stats.experiments.ormoneit_sen.one_backup import Law, OneBackup, estimator_doubts
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
+from kbrl_stats.theory.backup_law import FixedFunction
 from kbrl_stats.theory.max_bias import max_bias, max_bias_as_printed, max_probabilities
 
 _GAP = "Lead of the best action, in σ"

@@ -26,13 +26,12 @@ from kbrl_stats.estimators.corrections.standard_errors import standard_error
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.conditions import require_choice, require_theory
-from kbrl_stats.experiments.ormoneit_sen.fixed_function import DRAWS, Draws, FixedFunction
 from kbrl_stats.experiments.outcomes import Outcomes
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.process import Step, ValueFunction
 from kbrl_stats.smoothing.kernels import Kernel
 from kbrl_stats.theory.backup import kernel_mass
-from kbrl_stats.theory.backup_law import BackupLaw, targets
+from kbrl_stats.theory.backup_law import DRAWS, BackupLaw, Draws, FixedFunction, targets
 from kbrl_stats.transitions import Transitions
 
 Value = Annotated[str, Choice(("optimal", "linear"))]
@@ -320,11 +319,6 @@ class OneBackup(Experiment, ABC):
         window = self.window(cell)
         state = cell.problem.from_unit(window.centre)
         return cell.samples * kernel_mass(cell.problem, window.kernel, window.bandwidth, state)[0]
-
-
-def window_size(cell: Cell) -> float:
-    """m·b^d, rounded so that a declared threshold is met exactly."""
-    return round(cell.samples * float(require_theory(cell).widths(cell.problem.dim).prod()), 9)
 
 
 def estimator_doubts(outcomes: Outcomes) -> list[str]:

@@ -20,9 +20,10 @@ from kbrl_stats.arguments import Count, Number, finite_array
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Design, Finding, Table
+from kbrl_stats.diagnostics.limits import holds_from
 from kbrl_stats.diagnostics.montecarlo import Estimate, mean, proportion
 from kbrl_stats.estimators.core.fit import Fit
-from kbrl_stats.experiments.assertions import Probability, control, finding, holds_from
+from kbrl_stats.experiments.assertions import Probability, control, finding
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.boundaries import action_boundary
 from kbrl_stats.experiments.cell import Cell
@@ -175,7 +176,7 @@ class PolicyChoice(Experiment):
 
     def _rare_from(self, curve: Curve) -> str:
         rare = [Probability("", one.rows["any_wrong"], high=self.chance_margin) for one in curve]
-        return noted(holds_from(curve.samples, rare), curve.name)
+        return noted(holds_from(curve.samples, [each.checks() for each in rare]), curve.name)
 
     def _pointwise(self, curves: Sequence[Curve], reasons: Mapping[Curve, str]) -> Finding:
         judged, notes, doubts = sort_out(reasons)

@@ -7,9 +7,9 @@ import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.experiments.evaluation import Evaluation
-from kbrl_stats.experiments.simulated_backup import simulated_backups
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.quadrature import cube_rule, tensor_grid
+from kbrl_stats.theory.backup_law import simulated_backups
 from kbrl_stats.theory.kept import kept
 from kbrl_stats.theory.stages import StageTruth
 

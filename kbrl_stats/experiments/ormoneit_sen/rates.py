@@ -33,12 +33,13 @@ import pandas as pd
 from kbrl_stats.arguments import Constraint, Number, Several, choice
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Analysis, Check, Claim, Control, Design, Finding
+from kbrl_stats.diagnostics.limits import holds_from
 from kbrl_stats.diagnostics.montecarlo import jackknife, paired, ratio
 from kbrl_stats.diagnostics.numbers import plain
 from kbrl_stats.diagnostics.slopes import plain_slope
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
 from kbrl_stats.estimators.kbrl import KBRL, KBRLFit
-from kbrl_stats.experiments.assertions import Always, Mean, Rate, control, finding, holds_from
+from kbrl_stats.experiments.assertions import Always, Mean, Rate, control, finding
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.ormoneit_sen.claims import (
     LEMMA_2,
@@ -61,7 +62,6 @@ from kbrl_stats.experiments.ormoneit_sen.curves import (
     curves_of,
     error_chart,
     is_admissible,
-    least_floor,
     region_chart,
     slope_chart,
     slope_table,
@@ -314,16 +314,17 @@ class Rates(Convergence):
                 )
                 for one in curve
             ]
+            since = holds_from(curve.samples, [each.checks() for each in small])
             yield (
                 f"With {curve.name}, the error is {curve[-1].mean(column)} at the largest m, and "
-                f"counts as small below {small[-1].high:.2g}. {holds_from(curve.samples, small)}"
+                f"counts as small below {small[-1].high:.2g}. {since}"
             )
 
     def _resolved(self, found: Finding, rates: Mapping[Curve, Rate], column: str) -> Finding:
         """If all slopes meet their margins: the least fault that would show, or one that does."""
         if not rates or not all(rate.found.estimate < rate.high for rate in rates.values()):
             return found
-        least = {curve: least_floor(rate) for curve, rate in rates.items()}
+        least = {curve: rate.least_floor for curve, rate in rates.items()}
         if found.claim is not THEOREM_3_RATE:  # a limit of zero needs a small error too
             for curve, rate in rates.items():
                 room = self.small_error * _scale(curve) - rate.means.estimate[-1]

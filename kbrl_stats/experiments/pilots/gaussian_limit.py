@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kbrl_stats.experiments.ormoneit_sen.fixed_function import DRAWS, FixedFunction
 from kbrl_stats.experiments.ormoneit_sen.gaussian_limit import LARGEST_INSET, GaussianLimit
 from kbrl_stats.experiments.pilots.reference import has_truth
 from kbrl_stats.experiments.pilots.unjudged import NOT_UNIFORM, unjudged
 from kbrl_stats.problems.base import Problem
-from kbrl_stats.theory.backup_law import BackupLaw, backup_law
+from kbrl_stats.theory.backup_law import DRAWS, BackupLaw, FixedFunction, backup_law
 
 _TITLE = "The Gaussian limit of one backup"
 _PILOT_DRAWS, _POINTS = 2**17, 9

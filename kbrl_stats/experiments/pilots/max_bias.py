@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kbrl_stats.arrays import Floats
-from kbrl_stats.experiments.ormoneit_sen.fixed_function import DRAWS, FixedFunction
 from kbrl_stats.experiments.ormoneit_sen.max_bias import MaxBias, Prediction
 from kbrl_stats.experiments.ormoneit_sen.one_backup import Law
 from kbrl_stats.experiments.pilots.reference import has_truth
 from kbrl_stats.experiments.pilots.unjudged import NOT_UNIFORM, unjudged
 from kbrl_stats.problems.base import Problem
-from kbrl_stats.theory.backup_law import backup_law
+from kbrl_stats.theory.backup_law import DRAWS, FixedFunction, backup_law
 
 _TITLE = "The bias of the maximum in one backup"
 _REPLICATES, _PILOT_DRAWS, _STATES = 100, 2**18, 5

@@ -2,14 +2,6 @@
 
 No finite m contradicts a limit by itself. A departure does if it is beyond the margin by more than
 the theory allows at this m. Where there is no theory, it must fail to shrink as m grows.
-
-With L as in `shape_allowance`, the allowances beyond one backup's are:
-
-- the fixed point's shape and variance: a backup's, plus twice the maximum's predicted bias in
-  standard deviations;
-- the fixed point's mean: as for its shape, with the first part divided by √(1 − α);
-- Theorem 5, relative: twice the effect of the backups' skewness, and (1 + gap²)L²;
-- the maximum's bias at the fixed point, relative: √3·L, and the kernel's integral over the cube.
 """
 
 import math
@@ -21,9 +13,9 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.findings import Check
+from kbrl_stats.diagnostics.montecarlo import Estimate
 from kbrl_stats.diagnostics.numbers import rounded_up, with_error
 from kbrl_stats.diagnostics.verdicts import decide, weigh
-from kbrl_stats.experiments.assertions import Asserted, checks_of, holds_from
 
 
 class Departure(NamedTuple):
@@ -41,25 +33,6 @@ class Departure(NamedTuple):
     @property
     def margin(self) -> float:
         return self.check.high - self.limit
-
-
-def departures(asserted: Asserted, allowance: float | None, power: float = 0.5) -> list[Departure]:
-    """`allowance` is None where no theory gives one."""
-    return [Departure(check, allowance, power) for check in checks_of(asserted)]
-
-
-def shape_allowance(kurtosis: Floats, samples: int) -> float:
-    """For a backup's shape, given `BackupLaw.kurtosis`.
-
-    With L² = Eξ⁴/(m(Eξ²)²), the mean of the ξ has a skewness of at most L and an excess kurtosis
-    below L². The factors allow for the ratio's denominator, whose variance is below L² too.
-    """
-    return 2 * math.sqrt(np.max(kurtosis) / samples) + variance_allowance(kurtosis, samples)
-
-
-def variance_allowance(kurtosis: Floats, samples: int) -> float:
-    """For the relative error of a backup's variance: 3L²."""
-    return 3 * float(np.max(kurtosis)) / samples
 
 
 class Approach:
@@ -124,3 +97,44 @@ class Approach:
 def _growth_needed(one: Departure) -> float:
     """The factor on m that would leave a third of the margin."""
     return (3 * abs(one.check.estimate - one.limit) / one.margin) ** (1 / one.power)
+
+
+def holds_from(samples: Floats, by_size: Sequence[Sequence[Check]]) -> str:
+    """A sentence on the sample size from which a limit holds, given its checks at each.
+
+    Sizes are read from the largest down, until one is not supported. Such a fixed sequence of
+    tests needs no correction, so each is weighed alone.
+    """
+    verdicts = [weigh([checks])[0].verdict for checks in by_size]
+    start = len(verdicts)
+    while start and verdicts[start - 1] == "supported":
+        start -= 1
+    if start == len(verdicts):
+        return f"Even at m = {samples[-1]:,.0f} the limit is not seen to hold within its margins."
+    holds = f"The limit holds within its margins from m = {samples[start]:,.0f}"
+    if not start:
+        return f"{holds}, the smallest size tried."
+    before = "does not" if verdicts[start - 1] == "contradicted" else "is undecided"
+    return f"{holds}. At m = {samples[start - 1]:,.0f} it {before}."
+
+
+def excess_check(
+    quantity: str, found: Estimate, predicted: Floats, scale: float, margin: float
+) -> tuple[Check, Floats]:
+    """That (measured − predicted)/scale is small; and how that moves with `predicted`'s version."""
+    scale = scale if scale > 0 else np.nan  # with no variance there is nothing to compare
+    excess = found.scaled(1 / scale, -predicted[0] / scale)
+    # A variance that is small by chance shows a small error too. Under the limit it is larger.
+    excess = replace(excess, mcse=np.maximum(excess.mcse, found.dof**-0.5))
+    return excess.check(quantity, low=-margin, high=margin), (1 + margin) * predicted / scale
+
+
+def draws_doubts(checks: Sequence[Check], error: float, margin: float, draws: int) -> list[str]:
+    """That a simulated prediction's `error` is what leaves the checks undecided, if it is."""
+    if error <= margin / 2 or weigh([checks])[0].verdict != "inconclusive":
+        return []
+    factor = np.ceil((3 * error / margin) ** 2) if np.isfinite(error) else 100
+    return [
+        "The prediction rests on too few draws from the simulator, and more replicates would not "
+        f"help. Raise the setting draws to about {rounded_up(draws * factor)}."
+    ]

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from kbrl_stats.diagnostics.findings import Check
+from kbrl_stats.diagnostics.limits import Approach, excess_check
 from kbrl_stats.diagnostics.montecarlo import covariance
 from kbrl_stats.diagnostics.verdicts import decide
-from kbrl_stats.experiments.ormoneit_sen.approach import Approach, departures
-from kbrl_stats.experiments.ormoneit_sen.limit_law import excess_check
+from kbrl_stats.experiments.assertions import departures
 
 
 def approach(estimates, allowance=None, se=0.01):
