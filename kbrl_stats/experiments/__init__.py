@@ -5,8 +5,10 @@ The kit that they are written in:
 - `base`: `Experiment`, the class of a kind
 - `cell`, `conditions`: a point of the grid, and what a kind may ask of it
 - `evaluation`: the states at which a fit is compared with the truth
+- `covering`: such states for a supremum, with the faces of the box
 - `boundaries`: the states at which the best action changes, or the truth jumps
 - `outcomes`: the stored rows, grouped and named
+- `curves`: errors against the sample size, with their slopes and figures
 - `assertions`: the five types of claim, and findings
 - `exhibits`: tables and labels
 """

@@ -7,7 +7,9 @@ import numpy as np
 
 from kbrl_stats.arrays import Floats
 from kbrl_stats.errors import InputError
-from kbrl_stats.estimators.kbrl import KBRL
+from kbrl_stats.estimators.core.fit import Fit
+from kbrl_stats.estimators.core.kernel_fit import KernelFit
+from kbrl_stats.estimators.kbrl import KBRL, KBRLFit
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.smoothing.kernels import Kernel
 
@@ -49,6 +51,14 @@ def smoothing_of(cell: Cell) -> Smoothing | None:
     discount = None if problem.averaged else problem.discount
     task = estimator.discount == discount and estimator.horizon == problem.horizon
     return smoothing if cube and task and cell.uniform_starts else None
+
+
+def kernel_fit_of(fit: Fit) -> KernelFit | None:
+    """Equation (5) as it was solved, which the proofs are about; None for any other method.
+
+    The estimator cannot say, since a user's own may return KBRL's fit.
+    """
+    return fit.core if isinstance(fit, KBRLFit) else None
 
 
 def require_theory(cell: Cell) -> Smoothing:

@@ -16,14 +16,7 @@ from kbrl_stats.errors import InputError
 from kbrl_stats.experiments.assertions import control, finding
 from kbrl_stats.experiments.boundaries import largest_jump
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.ormoneit_sen.claims import THEOREM_2_WITHOUT_CONTINUITY
-from kbrl_stats.experiments.ormoneit_sen.convergence import (
-    Convergence,
-    obstacle,
-    predictions,
-    summary,
-)
-from kbrl_stats.experiments.ormoneit_sen.curves import (
+from kbrl_stats.experiments.curves import (
     Curve,
     curves_of,
     error_chart,
@@ -31,6 +24,8 @@ from kbrl_stats.experiments.ormoneit_sen.curves import (
     slope_table,
     sort_out,
 )
+from kbrl_stats.experiments.ormoneit_sen.claims import THEOREM_2_WITHOUT_CONTINUITY
+from kbrl_stats.experiments.ormoneit_sen.convergence import Convergence, summary
 from kbrl_stats.experiments.outcomes import Outcomes
 
 
@@ -58,12 +53,12 @@ class Discontinuity(Convergence):
             )
 
     def analyse(self, outcomes: Outcomes) -> Analysis:
-        curves = curves_of(outcomes, predictions(outcomes))
+        curves = curves_of(outcomes, predict=True)
         admissible = [curve for curve in curves if curve.admissible]
         reasons = {c: self._obstacle(c) for c in admissible if not _continuous(c.cell)}
         judged, notes, doubts = sort_out(reasons)
         twins = [
-            c for c in admissible if c not in reasons and not obstacle(c, "sup", self.margin(c))
+            c for c in admissible if c not in reasons and not c.obstacle("sup", self.margin(c))
         ]
         continuous = [self.falls(curve, "sup") for curve in twins]
         in_the_mean = [self.falls(curve, "l1") for curve in judged]
@@ -91,7 +86,7 @@ class Discontinuity(Convergence):
 
     def _obstacle(self, curve: Curve) -> str:
         # The model predicts the stall itself, so the sizes are vouched for by the L1 error.
-        return obstacle(curve, "l1", self.margin(curve)) or self.too_large(curve, "sup")
+        return curve.obstacle("l1", self.margin(curve)) or self.too_large(curve, "sup")
 
 
 def _continuous(cell: Cell) -> bool:

@@ -27,9 +27,9 @@ from kbrl_stats.experiments.assertions import Mean, control, finding
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.conditions import require_one_bandwidth
+from kbrl_stats.experiments.curves import sort_out
 from kbrl_stats.experiments.exhibits import SAMPLES, table
 from kbrl_stats.experiments.ormoneit_sen.claims import BOUND_A2, LEMMA_5
-from kbrl_stats.experiments.ormoneit_sen.curves import sort_out
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.smoothing.weights import Requirements
 from kbrl_stats.theory.rates import bias_bound, kernel_radius, kernel_volume

@@ -28,11 +28,11 @@ from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.experiments.boundaries import action_boundary
 from kbrl_stats.experiments.cell import Cell
 from kbrl_stats.experiments.conditions import require_choice, require_no_horizon, require_sizes
+from kbrl_stats.experiments.covering import Covering
+from kbrl_stats.experiments.curves import REFINE, Curve, curves_of, sort_out
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.exhibits import SAMPLES, noted, table
 from kbrl_stats.experiments.ormoneit_sen.claims import THEOREM_4, THEOREM_4_UNIFORM
-from kbrl_stats.experiments.ormoneit_sen.curves import REFINE, Curve, curves_of, sort_out
-from kbrl_stats.experiments.ormoneit_sen.probes import Probes
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.theory.rates import paper_exponent
@@ -50,7 +50,7 @@ _MEASURES: dict[str, tuple[Callable[[pd.Series], Estimate], str, str]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class PolicyProbes(Evaluation):
+class PolicyStates(Evaluation):
     """States that cover the box, then a ladder of states that closes in on a decision boundary.
 
     Attributes
@@ -66,8 +66,8 @@ class PolicyProbes(Evaluation):
     tie: float
 
     @classmethod
-    def of(cls, problem: Problem, count: int) -> "PolicyProbes":
-        cover = Probes.of(problem, count)
+    def of(cls, problem: Problem, count: int) -> "PolicyStates":
+        cover = Covering.of(problem, count)
         tie = 2 * cover.error + _ROUNDING * float(np.abs(cover.q).max())
         states = np.vstack([cover.states, _ladder(problem, cover, tie)])
         q, on_ladder = problem.q(states), np.arange(len(states)) >= len(cover.states)
@@ -120,11 +120,11 @@ class PolicyChoice(Experiment):
         require_choice(cells)
         require_no_horizon(cells)
 
-    def prepare(self, cell: Cell) -> PolicyProbes:
-        return PolicyProbes.of(cell.problem, self.points)
+    def prepare(self, cell: Cell) -> PolicyStates:
+        return PolicyStates.of(cell.problem, self.points)
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: PolicyProbes, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: PolicyStates, rng: np.random.Generator
     ) -> Mapping[str, Any]:
         """A row for each rung of the ladder. All but `gap` and `wrong` is the same in each."""
         fit, rungs = cell.fitted(data, rng), prepared.rung_gaps
@@ -155,8 +155,8 @@ class PolicyChoice(Experiment):
         return Analysis(summary, findings)
 
     def _obstacle(self, curve: Curve) -> str:
-        probes = curve[-1].prepared
-        if self.clear_gap * probes.largest_gap <= probes.tie:
+        prepared = curve[-1].prepared
+        if self.clear_gap * prepared.largest_gap <= prepared.tie:
             return (
                 "the actions tie, or the reference is too coarse to tell them apart. Raise "
                 f"clear_gap, or {REFINE}"
@@ -222,7 +222,7 @@ class PolicyChoice(Experiment):
         )
 
     def _unresolved(self, curve: Curve, wrong: Floats) -> str:
-        probes, rungs = curve[-1].prepared, _judged_rungs(curve[-1])
+        prepared, rungs = curve[-1].prepared, _judged_rungs(curve[-1])
         if not rungs:
             return (
                 "the problem has no decision boundary that the reference resolves. Use one whose "
@@ -231,7 +231,7 @@ class PolicyChoice(Experiment):
         if self._often_wrong(curve):
             return "wrong actions are common even where the gap is clear. Add larger samples"
         # A gap held up by the reference can only understate the chance.
-        limited = probes.tie * curve.cell.samples > probes.largest_gap
+        limited = prepared.tie * curve.cell.samples > prepared.largest_gap
         if limited and (wrong[:, rungs].mean(axis=0) <= self.chance_margin).all():
             return f"the reference is too coarse to come close to the decision boundary: {REFINE}"
         return ""
@@ -329,13 +329,13 @@ def _gap_chart(curves: Sequence[Curve], wrong: Mapping[Cell, Floats]) -> Chart:
     layers = []
     for curve in curves:
         for outcome in curve:
-            cell, probes = outcome.cell, outcome.prepared
-            resolved = probes.rung_gaps > probes.largest_gap / (4 * curve.cell.samples)
+            cell, prepared = outcome.cell, outcome.prepared
+            resolved = prepared.rung_gaps > prepared.largest_gap / (4 * curve.cell.samples)
             rungs = 2 * np.flatnonzero(resolved[::2])
             if len(rungs):
                 chances = proportion(wrong[cell][:, rungs])
                 labels = {"series": describe(cell, ["samples"]), "panel": curve.name}
-                layers.append(measured(probes.rung_gaps[rungs], chances, **labels))
+                layers.append(measured(prepared.rung_gaps[rungs], chances, **labels))
         layers.append(layer("hline", y=0.5, panel=curve.name, series="a toss of a coin"))
     caption = (
         "The chance of a wrong action at states closing in on a decision boundary from one side, "

@@ -5,7 +5,7 @@ one backup of the true values J*, before and after the maximum over the actions.
 
 - Lemma 2, Lemma 3 and Theorem 2: under an admissible bandwidth schedule, each error passes the test
   of a limit in `convergence`, and every sample obeys the inequalities below. The fitted values
-  must also show no `floors`.
+  must also show no `Floors`.
 - Theorem 3's rate: under the paper's schedule, b ∝ m^(−r) with r = 1/(2(d + 2)), the sup error's
   slope is −r or steeper.
 - Theorem 3's optimality: no schedule converges faster. A slope steeper than −r does not refute it,
@@ -38,9 +38,21 @@ from kbrl_stats.diagnostics.montecarlo import jackknife, paired, ratio
 from kbrl_stats.diagnostics.numbers import plain
 from kbrl_stats.diagnostics.slopes import plain_slope
 from kbrl_stats.estimators.core.kernel_fit import KernelFit
-from kbrl_stats.estimators.kbrl import KBRL, KBRLFit
+from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.assertions import Always, Mean, Rate, control, finding
 from kbrl_stats.experiments.cell import Cell
+from kbrl_stats.experiments.conditions import kernel_fit_of
+from kbrl_stats.experiments.covering import ERRORS, Covering
+from kbrl_stats.experiments.curves import (
+    Curve,
+    curves_of,
+    error_chart,
+    is_admissible,
+    region_chart,
+    slope_chart,
+    slope_table,
+    sort_out,
+)
 from kbrl_stats.experiments.ormoneit_sen.claims import (
     LEMMA_2,
     LEMMA_3,
@@ -51,24 +63,11 @@ from kbrl_stats.experiments.ormoneit_sen.claims import (
 )
 from kbrl_stats.experiments.ormoneit_sen.convergence import (
     Convergence,
+    Floors,
     errors,
-    excuse,
-    obstacle,
-    predictions,
+    mean_residuals,
     summary,
 )
-from kbrl_stats.experiments.ormoneit_sen.curves import (
-    Curve,
-    curves_of,
-    error_chart,
-    is_admissible,
-    region_chart,
-    slope_chart,
-    slope_table,
-    sort_out,
-)
-from kbrl_stats.experiments.ormoneit_sen.floors import Floors, mean_residuals
-from kbrl_stats.experiments.ormoneit_sen.probes import ERRORS, Probes
 from kbrl_stats.experiments.outcomes import Outcomes
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.tails import WorkingBox
@@ -119,34 +118,37 @@ class Rates(Convergence):
     )
     analysis_only: ClassVar = Convergence.analysis_only | {"rate_tolerance", "judged"}
 
-    def prepare(self, cell: Cell) -> Probes:
-        problem, probes = cell.problem, super().prepare(cell)
+    def prepare(self, cell: Cell) -> Covering:
+        problem, covering = cell.problem, super().prepare(cell)
         if problem.horizon is None or not isinstance(cell.estimator, KBRL):
-            return probes
+            return covering
         stages = StageTruth.of(problem, problem.horizon)
-        reference = {**probes.reference, "any_stage": max(stages.error, probes.error)}
-        return replace(probes, stages=stages, reference=reference)
+        reference = {**covering.reference, "any_stage": max(stages.error, covering.error)}
+        return replace(covering, stages=stages, reference=reference)
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: Probes, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: Covering, rng: np.random.Generator
     ) -> Mapping[str, Any]:
         problem, fit = cell.problem, cell.fitted(data, rng)
         row = errors(fit, data, prepared) | dict.fromkeys(_OF_KBRL_ONLY, np.nan)
-        if is_admissible(cell):
+        core = kernel_fit_of(fit)
+        # Another estimator's q need not take a time.
+        looks_ahead = problem.horizon is None or (core is not None and problem.horizon > 1)
+        if is_admissible(cell) and looks_ahead:
             row |= mean_residuals(fit, problem, data)
-        if not (isinstance(fit, KBRLFit) and not fit.estimator.correction and _contracts(fit.core)):
+        if core is None or not _contracts(core):
             return row
         if problem.horizon is None:
-            row |= _backup_errors(fit.core, problem, prepared)
+            row |= _backup_errors(core, problem, prepared)
         elif prepared.stages is not None:
             states, truth = prepared.states, prepared.stages
             by_stage = [fit.value(states, t) - truth.value(problem, t, states) for t in truth.times]
             row["any_stage"] = np.abs(by_stage).max()
-            row["bound_ratio"] = _stage_ratio(fit.core, problem, truth)
+            row["bound_ratio"] = _stage_ratio(core, problem, truth)
         return row
 
     def analyse(self, outcomes: Outcomes) -> Analysis:
-        curves = curves_of(outcomes, predictions(outcomes))
+        curves = curves_of(outcomes, predict=True)
         endless = [curve for curve in curves if curve.cell.problem.horizon is None]
         finite = [curve for curve in curves if curve not in endless]
         backups = [curve for curve in endless if curve.has("backup")]
@@ -345,14 +347,14 @@ class Rates(Convergence):
         """Why a curve's slope cannot be held to a margin; empty if it can."""
         if curve.jumps:
             return _JUMPS
-        reason, broken = obstacle(curve, column, margin), _broken_assumption(curve.cell, column)
+        reason, broken = curve.obstacle(column, margin), _broken_assumption(curve.cell, column)
         if broken and (reason or curve.slope(column).estimate > margin):
             return (
                 f"{broken}. Also, {reason}" if reason else f"the error falls slowly, and {broken}"
             )
         if reason or any(one.doubt() for one in self._floors([curve], column)):
             return reason
-        return excuse(curve, column, margin)
+        return curve.excuse(column, margin)
 
     def _floors(self, curves: Iterable[Curve], column: str) -> list[Floors]:
         """They bear on the fitted values, and not on one backup of the true ones."""
@@ -360,22 +362,23 @@ class Rates(Convergence):
 
 
 def _contracts(fit: KernelFit) -> bool:
-    """Whether there is anything to iterate, and the weights are such that the proofs apply."""
-    return fit.bellman.size > 0 and all(weights.non_negative for weights in fit.bellman.weights)
+    """Whether there is anything to iterate, and the maximum and weights are the proofs' own."""
+    averages = all(weights.non_negative for weights in fit.bellman.weights)
+    return fit is fit.plain and fit.bellman.size > 0 and averages
 
 
-def _backup_errors(fit: KernelFit, problem: Problem, probes: Probes) -> dict[str, float]:
+def _backup_errors(fit: KernelFit, problem: Problem, covering: Covering) -> dict[str, float]:
     """The sup errors of one backup of J*, and the ratios of Lemma 3 and Theorem 2."""
     q = problem.q(fit.successor_states())
     value = q.max(axis=1)
-    backups = fit.layout.smooth(fit.weights_at(probes.states), fit.bellman.targets(value))
+    backups = fit.layout.smooth(fit.weights_at(covering.states), fit.bellman.targets(value))
     one_step = _distance(fit.bellman.step(value), value)
     worst_action = _distance(fit.bellman.action_values(value).T, q)
     fixed_point = _distance(fit.successor_values(), value)
     allowance = _allowance(fit, value)
     return {
-        "backup": _distance(backups, probes.q),
-        "maximum": _distance(backups.max(axis=1), probes.value),
+        "backup": _distance(backups, covering.q),
+        "maximum": _distance(backups.max(axis=1), covering.value),
         "maximum_ratio": one_step / (worst_action + allowance),
         "bound_ratio": fixed_point / (one_step / (1 - problem.discount) + allowance),
     }
@@ -407,7 +410,7 @@ def _short(
     reasons: Mapping[Curve, str], column: str, margin: Callable[[Curve], float]
 ) -> list[Curve]:
     """The curves that were set aside only because their slope misses its margin."""
-    return [c for c, why in reasons.items() if why and why == excuse(c, column, margin(c))]
+    return [c for c, why in reasons.items() if why and why == c.excuse(column, margin(c))]
 
 
 def _broken_assumption(cell: Cell, column: str) -> str:
@@ -450,7 +453,7 @@ def _follows_paper(curve: Curve) -> bool:
 def _unfair(rival: Curve, paper: Curve) -> str:
     """Why comparing the two slopes would not compare their limits; empty if it would."""
     rate = paper_exponent(paper.dim)
-    if reason := obstacle(rival, "sup") or obstacle(paper, "sup", -rate / 2):
+    if reason := rival.obstacle("sup") or paper.obstacle("sup", -rate / 2):
         return reason
     slope = paper.predicted_slope("sup")
     slope = paper.slope("sup").estimate if np.isnan(slope) else slope

@@ -17,10 +17,10 @@ from kbrl_stats.diagnostics.montecarlo import ratio
 from kbrl_stats.diagnostics.verdicts import decide
 from kbrl_stats.experiments.assertions import checks_of
 from kbrl_stats.experiments.cell import Cell
+from kbrl_stats.experiments.covering import ERRORS, Covering
+from kbrl_stats.experiments.curves import Curve, curves_of
 from kbrl_stats.experiments.exhibits import SAMPLES, table
-from kbrl_stats.experiments.ormoneit_sen.convergence import Convergence, errors, obstacle, summary
-from kbrl_stats.experiments.ormoneit_sen.curves import Curve, curves_of
-from kbrl_stats.experiments.ormoneit_sen.probes import ERRORS, Probes
+from kbrl_stats.experiments.ormoneit_sen.convergence import Convergence, errors, summary
 from kbrl_stats.experiments.outcomes import Outcomes
 from kbrl_stats.transitions import Transitions
 
@@ -46,7 +46,7 @@ class Sampling(Convergence):
     )
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: Probes, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: Covering, rng: np.random.Generator
     ) -> Mapping[str, Any]:
         fit = cell.fitted(data, rng)
         return errors(fit, data, prepared) | {"converged": float(fit.converged)}
@@ -85,7 +85,7 @@ class Sampling(Convergence):
                 "at the largest m": curve[-1].mean(column),
                 "over the first case": ratio(curve[-1].column(column), first[-1].column(column)),
                 "slope": curve.slope(column),
-                "trend": "undecided" if obstacle(curve, column) else _TRENDS[status],
+                "trend": "undecided" if curve.obstacle(column) else _TRENDS[status],
             }
             for (curve, column), status in zip(cases, statuses, strict=True)
         ]

@@ -16,8 +16,8 @@ from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Analysis, Design
 from kbrl_stats.errors import InputError
 from kbrl_stats.experiments.cell import Cell
-from kbrl_stats.experiments.ormoneit_sen.convergence import Convergence, predictions, summary
-from kbrl_stats.experiments.ormoneit_sen.curves import Curve, curves_of, slope_table
+from kbrl_stats.experiments.curves import Curve, curves_of, slope_table
+from kbrl_stats.experiments.ormoneit_sen.convergence import Convergence, summary
 from kbrl_stats.experiments.outcomes import Outcomes
 from kbrl_stats.theory import rates
 
@@ -46,7 +46,7 @@ class ScheduleMap(Convergence):
             )
 
     def analyse(self, outcomes: Outcomes) -> Analysis:
-        curves = sorted(curves_of(outcomes, predictions(outcomes)), key=_exponent)
+        curves = sorted(curves_of(outcomes, predict=True), key=_exponent)
         groups: dict[str, list[Curve]] = {}
         for curve in curves:
             groups.setdefault(curve.group, []).append(curve)

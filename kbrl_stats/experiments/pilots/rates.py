@@ -18,10 +18,9 @@ from kbrl_stats.experiments.assertions import Rate
 from kbrl_stats.experiments.boundaries import has_jump
 from kbrl_stats.experiments.cell import Cell, Schedule
 from kbrl_stats.experiments.conditions import Smoothing
+from kbrl_stats.experiments.curves import FEWEST_NEIGHBOURS, WIDEST
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.experiments.ormoneit_sen import claims
-from kbrl_stats.experiments.ormoneit_sen.convergence import error_draws
-from kbrl_stats.experiments.ormoneit_sen.curves import FEWEST_NEIGHBOURS, WIDEST
 from kbrl_stats.experiments.ormoneit_sen.rates import Rates
 from kbrl_stats.experiments.pilots.reference import has_truth, solved_below
 from kbrl_stats.experiments.pilots.unjudged import unjudged
@@ -132,13 +131,13 @@ class _Forecast:
 
     def __init__(self, cell: Cell) -> None:
         self.kind, self.kernel = Rates(), cell.estimator.settings.kernel
-        self.probes = self.kind.prepare(cell)
-        self.law = ErrorLaw(cell.problem, self.probes.states)
+        self.covering = self.kind.prepare(cell)
+        self.law = ErrorLaw(cell.problem, self.covering.states)
 
     def score(self, plan: RateDesign) -> tuple[float, float]:
         """How surely the claims are decided, up to `_SURE`; then minus the sup error."""
         first, last = (
-            error_draws(self.law, self.probes, Smoothing(self.kernel, (plan.schedule(m),)), m)
+            self.covering.error_draws(self.law, Smoothing(self.kernel, (plan.schedule(m),)), m)
             for m in (plan.first, plan.last)
         )
         if not last:  # with no model, the narrowest schedule falls the most clearly
@@ -146,10 +145,10 @@ class _Forecast:
 
         def sureness(column: str, share: float) -> float:
             draws = np.array([first[column], last[column]])
-            error = self.probes.reference.get(column, self.probes.error)
+            error = self.covering.reference.get(column, self.covering.error)
             return self._sureness(plan, draws, error, share)
 
-        small = self.kind.small_error * np.ptp(self.probes.q) / 1.1
+        small = self.kind.small_error * np.ptp(self.covering.q) / 1.1
         limits = ["any_stage"] if "any_stage" in last else ["backup", "maximum", "sup"]
         each = [sureness(c, self.kind.falling) * (last[c].mean() < small) for c in limits]
         each.append(sureness("sup", 1 - self.kind.rate_tolerance))

@@ -16,7 +16,7 @@ from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.bellman import Bellman
 from kbrl_stats.experiments.base import analysed
 from kbrl_stats.experiments.cell import Cell, Schedule
-from kbrl_stats.experiments.ormoneit_sen.probes import Probes
+from kbrl_stats.experiments.covering import Covering
 from kbrl_stats.experiments.ormoneit_sen.rates import Rates
 from kbrl_stats.experiments.outcomes import Outcome
 from kbrl_stats.problems.manufactured import Manufactured
@@ -220,10 +220,10 @@ def test_the_truth_at_the_probes_is_not_interpolated():
         return np.sin(40 * states[:, 0]), np.full(states.shape, 0.5)
 
     problem = Simulator(step=step, actions=1, discount=0.5, reference_cells=8)
-    probes = Rates().prepare(Cell({}, problem, KBRL(0.5), 100))
-    exact = np.sin(40 * probes.states[:, 0]) + np.sin(20)
-    assert np.abs(problem.value(probes.states) - exact).max() > 1
-    assert probes.value == pytest.approx(exact)
+    covering = Rates().prepare(Cell({}, problem, KBRL(0.5), 100))
+    exact = np.sin(40 * covering.states[:, 0]) + np.sin(20)
+    assert np.abs(problem.value(covering.states) - exact).max() > 1
+    assert covering.value == pytest.approx(exact)
 
 
 def test_one_backup_is_not_charged_the_error_of_the_references_fixed_point():
@@ -314,7 +314,7 @@ def test_a_power_law_is_supported_in_any_units_until_it_has_a_floor(rate, unit):
             columns = dict.fromkeys(["sup", "l2", "l1", "interior", "boundary"], errors)
             rows = {"replicate": range(30), **columns, "scale": 9 * unit, "numerical_error": 0}
             cell = Cell({"samples": samples}, Manufactured(), None, samples, Schedule(1, 0.2))
-            outcomes.append(Outcome(cell, pd.DataFrame(rows), Probes.of(cell.problem, 16)))
+            outcomes.append(Outcome(cell, pd.DataFrame(rows), Covering.of(cell.problem, 16)))
         (result,) = judge(analysed(Rates(), outcomes).findings)
         return result.verdict, result.evidence.checks[0].check.estimate
 
@@ -323,9 +323,9 @@ def test_a_power_law_is_supported_in_any_units_until_it_has_a_floor(rate, unit):
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 5])
-def test_probes_integrate_evenly_and_reach_the_corners(dim):
-    probes = Probes.of(Manufactured(dim=dim), 256, 0.25)
-    norms = probes.sizes(probes.states.mean(axis=1))
+def test_a_covering_integrates_evenly_and_reaches_the_corners(dim):
+    covering = Covering.of(Manufactured(dim=dim), 256, 0.25)
+    norms = covering.sizes(covering.states.mean(axis=1))
     assert norms["l1"] == pytest.approx(0.5, abs=2e-3)
     assert norms["l2"] == pytest.approx(np.sqrt(0.25 + 1 / (12 * dim)), abs=2e-3)
     assert norms["sup"] == norms["boundary"] == 1

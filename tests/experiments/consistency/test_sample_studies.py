@@ -9,7 +9,7 @@ import pytest
 from kbrl_stats import KBRL, Study
 from kbrl_stats.errors import InputError
 from kbrl_stats.experiments.ormoneit_sen import deviation_bound, kernel_geometry
-from kbrl_stats.experiments.ormoneit_sen.policy_choice import PolicyProbes
+from kbrl_stats.experiments.ormoneit_sen.policy_choice import PolicyStates
 from kbrl_stats.problems.manufactured import Manufactured
 from kbrl_stats.problems.replacement import Replacement
 from kbrl_stats.study.resolve import resolve
@@ -130,7 +130,7 @@ def test_policy_questions_with_no_answer_say_why(run, problem, claim, reason):
 
 @pytest.mark.parametrize("problem", [Manufactured(dim=2), Replacement()])
 def test_the_ladder_closes_in_on_the_known_boundary_from_both_sides(problem):
-    probes = PolicyProbes.of(problem, 64)
+    probes = PolicyStates.of(problem, 64)
     boundary = getattr(problem, "threshold", 0.5)
     assert probes.states[probes.on_ladder][-2:, 0] == pytest.approx(boundary, abs=1e-5)
     best = probes.q[probes.on_ladder].argmax(axis=1).reshape(-1, 2)

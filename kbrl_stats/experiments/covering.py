@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats
+from kbrl_stats.errors import InputError
+from kbrl_stats.experiments.conditions import Smoothing
 from kbrl_stats.experiments.evaluation import Evaluation
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.quadrature import cube_rule, tensor_grid
 from kbrl_stats.theory.backup_law import simulated_backups
+from kbrl_stats.theory.error_law import ErrorLaw
 from kbrl_stats.theory.kept import kept
 from kbrl_stats.theory.stages import StageTruth
 
@@ -29,7 +32,7 @@ ERRORS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Probes(Evaluation):
+class Covering(Evaluation):
     """A quadrature rule for the L1 and L2 norms, then the faces, corners and centre at no weight.
 
     Attributes
@@ -45,16 +48,16 @@ class Probes(Evaluation):
     stages: StageTruth | None = None
 
     @classmethod
-    def of(cls, problem: Problem, count: int, margin: float = 0.0) -> "Probes":
+    def of(cls, problem: Problem, count: int, margin: float = 0.0) -> "Covering":
         even = cube_rule(2 ** round(np.log2(count)), problem.dim).nodes
         unit = np.vstack([even, _landmarks(even)])
         states, depth = problem.from_unit(unit), np.minimum(unit, 1 - unit).min(axis=1)
         weights = (np.arange(len(unit)) < len(even)) / len(even)
         interior, boundary = depth >= margin - 1e-9, depth <= 1e-9
-        probes = cls(states, problem.q(states), problem.q.error, weights, interior, boundary)
-        return replace(probes, reference=probes._scalar_sizes(problem.value.errors(states)))
+        covering = cls(states, problem.q(states), problem.q.error, weights, interior, boundary)
+        return replace(covering, reference=covering._scalar_sizes(problem.value.errors(states)))
 
-    def backed_up(self, problem: Problem) -> "Probes":
+    def backed_up(self, problem: Problem) -> "Covering":
         """With a numerical Q* replaced by one simulated backup of its J*, if that is known better.
 
         It takes no interpolation at these states, where a steep Q* errs most, and averages the
@@ -85,6 +88,23 @@ class Probes(Evaluation):
             **self.norms(errors)._asdict(),
             "interior": np.abs(errors[self.interior]).max(axis=0),
             "boundary": np.abs(errors[self.boundary]).max(axis=0),
+        }
+
+    def error_draws(self, law: ErrorLaw, smoothing: Smoothing, samples: int) -> dict[str, Floats]:
+        """Draws of each of the `ERRORS` that the model describes; none if there is no model."""
+        if self.stages is not None:
+            by_stage = law.draw_stages(*smoothing, samples, self.stages)
+            return self.sizes(by_stage[0]) | {"any_stage": np.abs(by_stage).max(axis=(0, 1))}
+        if law.problem.horizon is not None:
+            return {}
+        try:
+            backup, fixed_point = law.draw(*smoothing, samples)
+        except InputError:  # a known Q* in more dimensions than a numerical model can have
+            return {}
+        q, value = self.q.T[..., None], self.value[:, None]
+        return self.sizes((q + fixed_point).max(axis=0) - value) | {
+            "backup": np.abs(backup).max(axis=(0, 1)),
+            "maximum": self.norms((q + backup).max(axis=0) - value).sup,
         }
 
     def _scalar_sizes(self, errors: Floats) -> dict[str, float]:

@@ -21,11 +21,12 @@ from kbrl_stats.estimators.kbrl import KBRL
 from kbrl_stats.experiments.assertions import Rate
 from kbrl_stats.experiments.boundaries import has_jump
 from kbrl_stats.experiments.cell import Cell, Schedule
-from kbrl_stats.experiments.conditions import is_automatic
+from kbrl_stats.experiments.conditions import is_automatic, smoothing_of
+from kbrl_stats.experiments.covering import ERRORS
 from kbrl_stats.experiments.exhibits import SAMPLES, frame, noted
-from kbrl_stats.experiments.ormoneit_sen.probes import ERRORS
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes, describe
 from kbrl_stats.problems.manufactured import Manufactured
+from kbrl_stats.theory.error_law import ErrorLaw
 from kbrl_stats.theory.rates import sharp_exponent
 
 #: Below this m·b^d a kernel average is little more than a nearest neighbour.
@@ -38,6 +39,8 @@ NO_SCHEDULE = (
 )
 REFINE = "raise the problem's reference_cells and reference_draws"
 _LIMITING_SLOPE = "slope in the limit"
+#: The model's mean error is of first order, and is trusted only to within this factor.
+_MODEL_FACTOR = 1.3
 
 Predictions = Mapping[Cell, Mapping[str, float]]
 Family = TypeVar("Family", bound=Outcomes)
@@ -121,6 +124,48 @@ class Curve(Outcomes):
             )
         return ""
 
+    def obstacle(self, column: str, margin: float | None = None) -> str:
+        """Why the slope says nothing about the limit; empty if it does.
+
+        With a `margin`, the sizes must also be large enough for the model's own curve to meet it.
+        """
+        if reason := self.out_of_range():
+            return reason
+        rate = self.rate(column)
+        error, numerical = rate.means.estimate, np.asarray(rate.errors)
+        if not np.isfinite(error + numerical).all():
+            return "some fits diverged, or gave values that are not finite. Mend the estimator"
+        if (2 * numerical >= error).any():
+            return (
+                f"the numerical error of the reference and the solver, {numerical.max():.2g}, is "
+                f"too large beside a measured error of {error.min():.2g}. Use smaller samples, or "
+                f"{REFINE}"
+            )
+        if margin is not None and self.predicted_slope(column) > margin:
+            return (
+                f"at these sizes the model itself predicts a slope of only "
+                f"{self.predicted_slope(column):.3f}: m is too small. Add larger samples, or lower "
+                "the schedule's constant"
+            )
+        return ""
+
+    def excuse(self, column: str, margin: float) -> str:
+        """Why a slope that misses its margin is no evidence against the limit; empty if it is.
+
+        It is evidence if the error has stopped falling, or is well above the model's for a
+        consistent estimator; but never if the error is no larger than the model's.
+        """
+        slope = self.slope(column)
+        if not slope.estimate > margin:
+            return ""
+        excess = self[-1].mean(column).estimate / self.predicted(column)[-1]
+        if excess <= _MODEL_FACTOR or (slope.estimate <= margin / 2 and not excess > 2):
+            return (
+                f"the slope is only {slope}, but a consistent estimator can show that at these "
+                "sizes: m is too small. Add larger samples, or narrow the smoothing"
+            )
+        return ""
+
 
 def is_admissible(cell: Cell) -> bool:
     """Whether the error should tend to zero. An estimator with no schedule is held to it."""
@@ -137,17 +182,35 @@ def _schedule(cell: Cell) -> Schedule | None:
 
 def numerical_error(outcome: Outcome, column: str) -> float:
     """The most that the reference's and the solver's errors can move a cell's mean error."""
-    probes = outcome.prepared
-    solver = max(outcome.rows["numerical_error"].mean() - probes.error, 0.0)
-    return float(probes.reference.get(column, probes.error) + solver)
+    covering = outcome.prepared
+    solver = max(outcome.rows["numerical_error"].mean() - covering.error, 0.0)
+    return float(covering.reference.get(column, covering.error) + solver)
 
 
-def curves_of(outcomes: Outcomes, predictions: Predictions | None = None) -> list[Curve]:
-    """The curves of a study, in the order of its grid."""
+def curves_of(outcomes: Outcomes, *, predict: bool = False) -> list[Curve]:
+    """The curves of a study, in the order of its grid; with the model's errors, if `predict`."""
+    predictions = _predictions(outcomes) if predict else {}
     groups = outcomes.along("samples", "bandwidth")
     group_of = {cell: group.name for group in groups for cell in group.cells}
     families = outcomes.along("samples")
-    return [Curve(family, group_of[family[0].cell], predictions or {}) for family in families]
+    return [Curve(family, group_of[family[0].cell], predictions) for family in families]
+
+
+def _predictions(outcomes: Outcomes) -> Predictions:
+    """The mean errors under the model's law at finite m, in the cells that it describes."""
+    laws: dict[int, ErrorLaw] = {}  # the cells of one problem share the costly parts
+    predicted = {}
+    for outcome in outcomes:
+        cell, covering = outcome.cell, outcome.prepared
+        problem, smoothing = cell.problem, smoothing_of(cell)
+        if smoothing is None or cell.estimator.correction:
+            continue
+        if cell.samples * smoothing.widths(problem.dim).prod() < FEWEST_NEIGHBOURS:
+            continue
+        law = laws.setdefault(id(problem), ErrorLaw(problem, covering.states))
+        draws = covering.error_draws(law, smoothing, cell.samples)
+        predicted[cell] = {name: float(sizes.mean()) for name, sizes in draws.items()}
+    return predicted
 
 
 def sort_out(
