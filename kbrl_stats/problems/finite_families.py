@@ -27,6 +27,7 @@ class RandomFinite(Finite):
     concentration : the parameter of their Dirichlet probabilities; small values make few likely
     seed : picks the problem, independently of a study's own seed
     discount, noise, horizon : γ, the deviation of sampled rewards, and the number of steps
+    criterion : "average" for the reward per step, in place of a discount
 
     Examples
     --------
@@ -73,6 +74,7 @@ class ChainWalk(Finite):
     states : S. The states a fifth of the way in from each end pay 1; the ends are walls.
     success : the chance of moving as intended; otherwise the move is the opposite one
     discount, noise, horizon : γ, the deviation of sampled rewards, and the number of steps
+    criterion : "average" for the reward per step, in place of a discount
 
     References
     ----------

@@ -27,6 +27,14 @@ def timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tup
     In a kind of study, return the time among the outputs of `measure`. It is stored beside the
     rows, and `outcome.seconds(name)` gives its median.
 
+    Parameters
+    ----------
+    function, *arguments, **keywords : the call to make
+
+    Returns
+    -------
+    The function's result, and the time as `Seconds`.
+
     Examples
     --------
     >>> total, seconds = ks.timed(sum, range(5))

@@ -105,10 +105,18 @@ def among(allowed: Bools, mu: Floats, sigma: Floats) -> tuple[Floats, Floats]:
 
 
 def max_bias_as_printed(mu: ArrayLike, sigma: ArrayLike) -> Floats:
-    """Formula (6) as printed, for comparison with `max_bias`, and with its arguments and result.
+    """Formula (6) as printed, for comparison with `max_bias`.
 
     It sums over ordered pairs, and has the exponent −σ_i²σ_j²(μ_i − μ_j)²/(2θ_ij⁴), which depends
     on the unit of the rewards.
+
+    Parameters
+    ----------
+    mu, sigma : as for `max_bias`
+
+    Returns
+    -------
+    The formula's value, with the shape of the leading axes.
 
     References
     ----------

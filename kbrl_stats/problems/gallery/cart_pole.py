@@ -20,7 +20,11 @@ def cart_pole(discount: float = 0.9, noise: float = 0.5) -> Prescribed:
 
     Parameters
     ----------
-    noise : the deviation of the noise that is added to the reward
+    discount, noise : α, and the deviation of the noise that is added to the reward
+
+    Returns
+    -------
+    A `Prescribed` problem, whose Q* is exact.
 
     References
     ----------

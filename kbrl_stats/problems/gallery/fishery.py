@@ -26,6 +26,7 @@ class Fishery(Simulated):
     shock : the shock is uniform on 1 ± this
     price_noise : the deviation of the price, whose mean is 1
     criterion : "average" for the reward per step, in place of a discount
+    discount, reference_cells, reference_draws : as for `Simulator`
 
     References
     ----------

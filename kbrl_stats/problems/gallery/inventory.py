@@ -25,6 +25,7 @@ class Inventory(Simulated):
     demand : the mean demand, whose law is gamma with shape 2
     order_cost : the fixed cost of an order
     criterion : "average" for the reward per step, in place of a discount
+    discount, reference_cells, reference_draws : as for `Simulator`
 
     References
     ----------

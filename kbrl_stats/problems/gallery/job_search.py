@@ -21,6 +21,7 @@ class JobSearch(Simulated):
     Parameters
     ----------
     benefit : what a period without work pays
+    discount, reference_cells, reference_draws : as for `Simulator`
 
     References
     ----------

@@ -25,6 +25,7 @@ class LinearSystem(Simulated):
     scenario : the behaviour. "A" takes action 1 with probability ½, and "B" with the mean of the
         logistic function at x₁ and at x₂.
     criterion : "average" for the reward per step, in place of a discount
+    discount, reference_cells, reference_draws : as for `Simulator`
 
     References
     ----------

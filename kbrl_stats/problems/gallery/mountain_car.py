@@ -25,6 +25,7 @@ class MountainCar(Simulated):
     ----------
     repeats : for how many ticks of the usual dynamics an action is held
     noise : the deviation of a Gaussian kick to the velocity at each tick
+    discount, reference_cells, reference_draws : as for `Simulator`
 
     References
     ----------

@@ -24,6 +24,7 @@ class QueueAdmission(Simulated):
     service : the chance that one customer is served in a period
     waiting_cost : the cost of a period, for each customer still there at its end
     criterion : "average" for the reward per step, in place of a discount
+    discount, reference_cells, reference_draws : as for `Simulator`
 
     References
     ----------

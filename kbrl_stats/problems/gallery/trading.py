@@ -26,8 +26,12 @@ def trading(
     Parameters
     ----------
     dim : d, of which d − 2 coordinates are idle
-    noise : the deviation of the noise that is added to the reward
+    discount, noise : α, and the deviation of the noise that is added to the reward
     criterion : "average" for the reward per step, in place of a discount. The gain is 0.
+
+    Returns
+    -------
+    A `Prescribed` problem, whose Q* is exact.
 
     References
     ----------
