@@ -16,7 +16,7 @@ from kbrl_stats.arguments import finite_array, float_array, number, points
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.errors import InputError
 from kbrl_stats.problems.base import CriterionName, NonNegative, Problem
-from kbrl_stats.problems.finite_solver import Optimum, TabularMDP, arrays_of, worst_row
+from kbrl_stats.problems.finite_solver import TabularMDP, TabularOptimum, arrays_of, worst_row
 from kbrl_stats.problems.model import Model, chosen
 from kbrl_stats.problems.process import Policy, Step
 from kbrl_stats.problems.truth import Truth
@@ -62,7 +62,7 @@ class Finite(Problem):
         return np.arange(float(self.size))[:, None]
 
     @cached_property
-    def optimum(self) -> Optimum:
+    def optimum(self) -> TabularOptimum:
         """V* and an optimal policy of the endless problem, as arrays over the states."""
         number("discount, for the endless problem,", self.discount, below=1)
         return self.table.optimum()
@@ -88,6 +88,7 @@ class Finite(Problem):
         return self.all_states[np.unique(self.index(super().evaluation_points(count, margin)))]
 
     def index(self, states: ArrayLike) -> Ints:
+        """The number of the state nearest to each point."""
         return nearest_state(points("states", states, 1), self.size)
 
     def step(self, states: Floats, actions: Ints, rng: np.random.Generator) -> Step:

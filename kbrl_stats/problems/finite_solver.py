@@ -25,7 +25,7 @@ _NO_INDEX = np.empty(0, dtype=np.int32)
 Arrays = tuple[Floats, Ints, Ints]
 
 
-class Optimum(NamedTuple):
+class TabularOptimum(NamedTuple):
     """V*, an optimal action for each state, and a bound on the error of the values."""
 
     values: Floats
@@ -68,11 +68,11 @@ class TabularMDP:
         """V^π."""
         return self.resolvent(policy, self.rewards[np.arange(len(policy)), policy])
 
-    def optimum(self) -> Optimum:
+    def optimum(self) -> TabularOptimum:
         values, policy, error, done = _modified_policy_iteration(
             arrays_of(self.matrix), self.rewards, self.discount, self._sweeps_worth_trying()
         )
-        return Optimum(values, policy, error) if done else self._policy_iteration(policy)
+        return TabularOptimum(values, policy, error) if done else self._policy_iteration(policy)
 
     @cached_property
     def _reach(self) -> tuple[int, float]:
@@ -90,7 +90,7 @@ class TabularMDP:
         # A factorisation costs about (bandwidth)² a state: on a scattered graph, far too much.
         return int(3000 + overhead + usual**2 * size / (20 * entries))
 
-    def _policy_iteration(self, policy: Ints) -> Optimum:
+    def _policy_iteration(self, policy: Ints) -> TabularOptimum:
         rows, total = np.arange(len(policy)), -np.inf
         while True:
             values = self.evaluate(policy)
@@ -100,7 +100,7 @@ class TabularMDP:
             # Every true improvement raises the total, so ties in rounding cannot cycle.
             if not better.any() or not values.sum() > total:
                 error = (np.abs(q[rows, greedy] - values).max() + noise) / (1 - self.discount)
-                return Optimum(values, policy, float(error))
+                return TabularOptimum(values, policy, float(error))
             policy, total = np.where(better, greedy, policy), values.sum()
 
 

@@ -35,7 +35,7 @@ _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
-class InterpolationGrid:
+class CubeGrid:
     """Equal cells in the unit cube, with multilinear interpolation between their corners."""
 
     cells: int
@@ -66,7 +66,7 @@ class InterpolationGrid:
 class Interpolant:
     """`grid.basis(points * scale + shift) @ values`, for (N, M) values, with no matrix formed."""
 
-    grid: InterpolationGrid
+    grid: CubeGrid
     values: Floats
     scale: ArrayLike = 1.0
     shift: ArrayLike = 0.0
@@ -142,7 +142,7 @@ def simulated_models(
     What is simulated is read from `file` if it is there, and otherwise written to it.
     """
     sides, counts = zip(*_sizes(dim, actions, cells, draws), strict=True)
-    grids = [InterpolationGrid(side, dim) for side in sides]
+    grids = [CubeGrid(side, dim) for side in sides]
     nodes = [(side + 1) ** dim for side in sides]
     found = None if file is None else _load(file, nodes, actions)
     if found is None:
@@ -174,7 +174,7 @@ def _sizes(dim: int, actions: int, cells: int | None, draws: int | None) -> list
     return [(cells, draws), (cells // 2, draws // 4), (cells // 2 + 1, draws // 4)]
 
 
-def _model(grid: InterpolationGrid, moments: NodeMoments, discount: float) -> Model:
+def _model(grid: CubeGrid, moments: NodeMoments, discount: float) -> Model:
     return _GridModel(
         discount,
         grid.nodes,
@@ -187,7 +187,7 @@ def _model(grid: InterpolationGrid, moments: NodeMoments, discount: float) -> Mo
 
 
 def _simulated(
-    draw: Draw, grid: InterpolationGrid, actions: int, draws: int, bits: np.random.BitGenerator
+    draw: Draw, grid: CubeGrid, actions: int, draws: int, bits: np.random.BitGenerator
 ) -> NodeMoments:
     from scipy.sparse import vstack
 
@@ -209,7 +209,7 @@ def _simulated(
 
 def _moments(
     draw: Draw,
-    grid: InterpolationGrid,
+    grid: CubeGrid,
     nodes: Floats,
     action: int,
     draws: int,

@@ -18,7 +18,7 @@ from kbrl_stats.errors import InputError
 from kbrl_stats.problems.base import CriterionName, Positive, Problem
 from kbrl_stats.problems.model import Model
 from kbrl_stats.problems.process import Step
-from kbrl_stats.problems.reference import InterpolationGrid
+from kbrl_stats.problems.reference import CubeGrid
 from kbrl_stats.problems.truth import Truth
 
 KEEP = 0  # the other action replaces
@@ -129,7 +129,7 @@ class Replacement(Problem):
 
     @cached_property
     def models(self) -> tuple[Model, ...]:
-        return tuple(self._model(InterpolationGrid(cells, 1)) for cells in (512, 190, 129))
+        return tuple(self._model(CubeGrid(cells, 1)) for cells in (512, 190, 129))
 
     def _particular(self, use: Floats | float) -> Floats | float:
         """The linear solution of W′ = β((1 − γ)W + c·x)."""
@@ -171,7 +171,7 @@ class Replacement(Problem):
         kept, replaced = self._action_values(np.array([threshold]), threshold)[0]
         return float(kept - replaced)
 
-    def _model(self, grid: InterpolationGrid) -> Model:
+    def _model(self, grid: CubeGrid) -> Model:
         """The exponential law, integrated exactly against the grid's linear interpolation."""
         width = self.rate * self.limit / grid.cells
         start = np.arange(grid.cells + 1)[:, None]

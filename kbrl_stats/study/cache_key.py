@@ -16,7 +16,7 @@ from kbrl_stats import __version__
 from kbrl_stats.experiments.base import Experiment
 from kbrl_stats.runner.fingerprint import Fingerprint, digest
 from kbrl_stats.runner.origins import PACKAGE
-from kbrl_stats.study.cells import Entry
+from kbrl_stats.study.cells import CellEntry
 from kbrl_stats.study.components import Component
 from kbrl_stats.study.serialise import as_text, canonical, fields_of, plain
 
@@ -39,7 +39,7 @@ class CacheKey:
     """
 
     def __init__(
-        self, seed: int, experiment: Experiment, entries: Sequence[Entry], home: Path | None
+        self, seed: int, experiment: Experiment, entries: Sequence[CellEntry], home: Path | None
     ) -> None:
         self.modules: set[str] = set()
         self.files: set[str] = set()
@@ -71,7 +71,7 @@ class CacheKey:
             for entry in self._entries
         ]
 
-    def reference(self, entry: Entry) -> str:
+    def reference(self, entry: CellEntry) -> str:
         """The key of a cell's numerical reference. No replay checks one, so versions count."""
         problem = [one for one in entry.components if one.what == "problem"]
         axes = {axis: value for axis, value in entry.values.items() if axis.startswith("problem.")}

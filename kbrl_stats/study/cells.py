@@ -28,7 +28,7 @@ _LARGEST_LOG = Episodes(10**9, 10**6)._asdict()
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class CellEntry:
     """A cell with the components and axis values that made it. Equal `data` means shared data."""
 
     cell: Cell
@@ -57,14 +57,16 @@ class Builder:
         own = any(axis in experiment.axes for axis in Episodes._fields)
         self._log_axes = Episodes._fields if plain and problems and not own else ()
 
-    def entries(self, axes: Mapping[str, Any], cases: Sequence[Mapping[str, Any]]) -> list[Entry]:
+    def entries(
+        self, axes: Mapping[str, Any], cases: Sequence[Mapping[str, Any]]
+    ) -> list[CellEntry]:
         if "replicates" in axes:
             raise InputError("replicates belongs at the top of the study, or in a case.")
         given = dict.fromkeys(axis for table in (axes, *cases) for axis in grid.flat(table))
         for axis in given:
             self._check_axis(axis)
         defaults = {what: list(found) for what, found in self.components.items() if found}
-        found: dict[str, Entry] = {}
+        found: dict[str, CellEntry] = {}
         for point in grid.points(axes, cases, {**self.experiment.axes, **defaults}):
             entry = self._entry(point)
             name = as_text(canonical(entry.cell.labels))
@@ -105,7 +107,7 @@ class Builder:
         axes = {"replicates", *self.experiment.axes, *self.experiment.uses, *self._log_axes}
         return axes | {"bandwidth"} if axes & {"estimator", "samples"} else axes
 
-    def _entry(self, point: Point) -> Entry:
+    def _entry(self, point: Point) -> CellEntry:
         replicates = point.pop("replicates", None)
         log = self._log(point)
         if "samples" in self.experiment.uses and "samples" not in point and log is None:
@@ -128,7 +130,7 @@ class Builder:
             estimator = _estimator(chosen["estimator"], problem, values, width, samples)
             self.experiment.check_estimator(estimator, chosen["estimator"].label)
         cell = Cell(labels, problem, estimator, samples, width.schedule if width else None, log)
-        return Entry(cell, tuple(chosen.values()), values, canonical(data), replicates)
+        return CellEntry(cell, tuple(chosen.values()), values, canonical(data), replicates)
 
     def _log(self, point: Point) -> Episodes | None:
         given = [axis for axis in self._log_axes if axis in point]
@@ -259,7 +261,7 @@ def _told(component: Component, problem: Problem, axes: Mapping[str, Any]) -> di
     return told
 
 
-def _fill_labels(entries: Sequence[Entry]) -> None:
+def _fill_labels(entries: Sequence[CellEntry]) -> None:
     """Give every cell every axis, in one order: the value that its component took, or else None."""
     axes = dict.fromkeys(axis for entry in entries for axis in entry.cell.labels)
     for entry in entries:

@@ -28,7 +28,7 @@ from kbrl_stats.runner.streams import Purpose, Streams, globals_restored
 from kbrl_stats.runner.work import Chunk, prepare
 from kbrl_stats.study import user_code
 from kbrl_stats.study.cache_key import CacheKey, is_data
-from kbrl_stats.study.cells import Builder, Entry
+from kbrl_stats.study.cells import Builder, CellEntry
 from kbrl_stats.study.claims import conjectures
 from kbrl_stats.study.components import Component, component, components
 from kbrl_stats.study.file_log import FileLog, Listening
@@ -46,7 +46,7 @@ class ResolvedStudy:
     spec: Spec
     kind: Component
     experiment: Experiment
-    entries: Sequence[Entry]
+    entries: Sequence[CellEntry]
     memory_needed: float
     opened: Sequence[tuple[str, bool]]
     conjectures: tuple[Conjecture, ...]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kbrl_stats.arrays import Floats, Ints
 from kbrl_stats.problems.base import Problem
 from kbrl_stats.problems.model import DIRECT, Model
-from kbrl_stats.problems.reference import Interpolant, InterpolationGrid
+from kbrl_stats.problems.reference import CubeGrid, Interpolant
 from kbrl_stats.theory.kept import once
 
 #: By dimension, the cells along an axis of a table.
@@ -46,7 +46,7 @@ def coarsened(problem: Problem) -> Problem:
     from scipy.sparse import issparse
 
     def on_grid(model: Model, cells: int) -> Model:
-        grid = InterpolationGrid(cells, problem.dim)
+        grid = CubeGrid(cells, problem.dim)
         spread, weighted = grid.basis(model.nodes), model.reward_transitions
         return replace(
             model,
@@ -68,5 +68,5 @@ def coarsened(problem: Problem) -> Problem:
     return once(problem, "coarsened", reduced)
 
 
-def _grid(problem: Problem) -> InterpolationGrid:
-    return InterpolationGrid(_CELLS[problem.dim], problem.dim)
+def _grid(problem: Problem) -> CubeGrid:
+    return CubeGrid(_CELLS[problem.dim], problem.dim)

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from kbrl_stats.problems.model import Model
-from kbrl_stats.problems.reference import Interpolant, InterpolationGrid, simulated_models
+from kbrl_stats.problems.reference import CubeGrid, Interpolant, simulated_models
 
 
 @pytest.mark.parametrize("dim", [1, 2, 4])
 def test_an_interpolant_is_the_product_with_the_basis(dim):
-    grid, rng = InterpolationGrid(3, dim), np.random.default_rng(0)
+    grid, rng = CubeGrid(3, dim), np.random.default_rng(0)
     values = rng.normal(size=(len(grid.nodes), 3))
     points = np.vstack([grid.nodes, rng.uniform(-0.2, 1.2, (50, dim))])
     found = Interpolant(grid, values)(points)

@@ -27,10 +27,10 @@ from kbrl_stats.experiments.munos_szepesvari.claims import (
 from kbrl_stats.experiments.munos_szepesvari.runs import (
     EXPONENT,
     RATIO,
+    AlgorithmRun,
     LpSetting,
     PolicyRun,
     ResidualRun,
-    Run,
     Sides,
     ValueRun,
 )
@@ -39,7 +39,11 @@ from kbrl_stats.problems.finite import FiniteMDP
 from kbrl_stats.theory.norms import distribution, lp_norm
 
 #: The setting that each algorithm reads.
-GIVEN: dict[type[Run], str] = {ValueRun: "errors", ResidualRun: "values", PolicyRun: "features"}
+GIVEN: dict[type[AlgorithmRun], str] = {
+    ValueRun: "errors",
+    ResidualRun: "values",
+    PolicyRun: "features",
+}
 
 
 def _kernel_norms(run: ResidualRun, mu: Floats | None = None) -> Sides:
@@ -136,7 +140,7 @@ class LpCase(Experiment):
         summary = pd.DataFrame([{"measure": RATIO, "estimate": ratios.max(), "mcse": 0.0}])
         return Analysis(summary, (found,))
 
-    def _run(self) -> Run:
+    def _run(self) -> AlgorithmRun:
         problem = FiniteMDP(
             transitions=self.transitions, rewards=self.rewards, discount=self.discount
         )

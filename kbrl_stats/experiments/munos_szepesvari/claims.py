@@ -14,10 +14,10 @@ import numpy as np
 from kbrl_stats.diagnostics.findings import Check, Claim, Control, Verdict
 from kbrl_stats.diagnostics.montecarlo import exact
 from kbrl_stats.experiments.munos_szepesvari.runs import (
+    AlgorithmRun,
     LpSetting,
     PolicyRun,
     ResidualRun,
-    Run,
     Sides,
     ValueRun,
 )
@@ -29,7 +29,7 @@ from kbrl_stats.problems.finite_cases import (
     TightChain,
 )
 
-R = TypeVar("R", bound=Run)
+R = TypeVar("R", bound=AlgorithmRun)
 
 
 @dataclass(frozen=True)

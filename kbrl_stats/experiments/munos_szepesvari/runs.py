@@ -114,7 +114,7 @@ class LpSetting:
 
 
 @dataclass(frozen=True, eq=False)
-class Run(ABC):
+class AlgorithmRun(ABC):
     """What one algorithm gave in a setting. Each form of its bound is a method, which takes C."""
 
     setting: LpSetting
@@ -131,7 +131,7 @@ class Run(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class ValueRun(Run):
+class ValueRun(AlgorithmRun):
     """Approximate value iteration: V₀, …, V_n as rows, with errors ε_k = V_{k+1} − TV_k."""
 
     iterates: Floats
@@ -191,7 +191,7 @@ class ValueRun(Run):
 
 
 @dataclass(frozen=True, eq=False)
-class PolicyRun(Run):
+class PolicyRun(AlgorithmRun):
     """Policy iteration: evaluations V₀, V₁, … in the span of `features`. π₀ takes action 0."""
 
     iterates: Floats
@@ -226,7 +226,7 @@ class PolicyRun(Run):
 
 
 @dataclass(frozen=True, eq=False)
-class ResidualRun(Run):
+class ResidualRun(AlgorithmRun):
     """Values V with the residual TV − V, and a policy: by default the one greedy for V."""
 
     values: Floats

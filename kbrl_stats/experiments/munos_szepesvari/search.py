@@ -22,8 +22,8 @@ from kbrl_stats.experiments.munos_szepesvari import claims
 from kbrl_stats.experiments.munos_szepesvari.case import GIVEN, SEARCHABLE, LpCase
 from kbrl_stats.experiments.munos_szepesvari.runs import (
     TOLERANCE,
+    AlgorithmRun,
     PolicyRun,
-    Run,
     Sides,
     ValueRun,
 )
@@ -59,7 +59,7 @@ class Population:
     genes: Floats
     discount: float
     p: float
-    algorithm: type[Run]
+    algorithm: type[AlgorithmRun]
 
     def settings(self, member: int) -> dict[str, Any]:
         """One member's problem, as an `LpCase` takes it."""

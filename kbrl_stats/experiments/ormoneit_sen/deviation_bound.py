@@ -34,7 +34,7 @@ from kbrl_stats.transitions import Transitions
 
 
 @dataclass(frozen=True, eq=False)
-class _Limits:
+class _BackupLimits:
     """At some interior states, h_b for J = 0 and what the ramp adds to it, each (n, M).
 
     `constants` holds the three bounds, Lemma 1's deviation at a point, and the error of h_b.
@@ -76,7 +76,7 @@ class DeviationBound(Experiment):
                 )
             deviation_bound(cell.estimator.kernel, 0.5, 1, 1, 1.0)  # refuses a kernel that jumps
 
-    def prepare(self, cell: Cell) -> _Limits:
+    def prepare(self, cell: Cell) -> _BackupLimits:
         problem, kernel, b = cell.problem, cell.estimator.kernel, require_one_bandwidth(cell)
         states = problem.evaluation_points(self.points, b)
         zero = backup_moments(problem, _zero, kernel, b, states)
@@ -92,10 +92,10 @@ class DeviationBound(Experiment):
             "predicted": np.sqrt(zero.variance[:, 0].mean() / cell.samples),
             "numerical_error": zero.mean_error + ramp.mean_error,
         }
-        return _Limits(states, zero.mean, ramp.mean - zero.mean, constants)
+        return _BackupLimits(states, zero.mean, ramp.mean - zero.mean, constants)
 
     def measure(
-        self, cell: Cell, data: Transitions, prepared: _Limits, rng: np.random.Generator
+        self, cell: Cell, data: Transitions, prepared: _BackupLimits, rng: np.random.Generator
     ) -> Mapping[str, Any]:
         backup, states = cell.estimator.backup, prepared.states
         rewards = backup(data, _zero, states)

@@ -36,7 +36,7 @@ from kbrl_stats.study.grid import Point, flat
 from kbrl_stats.study.resolve import ResolvedStudy
 from kbrl_stats.study.run import Options
 from kbrl_stats.study.search import WorstCase
-from kbrl_stats.study.search.ranges import Range, ranges_of, study_at
+from kbrl_stats.study.search.ranges import AxisRange, ranges_of, study_at
 from kbrl_stats.study.search.trial import HIGH, MarginEnd, Trial
 from kbrl_stats.study.serialise import as_text
 from kbrl_stats.study.spec import Spec, parse
@@ -213,7 +213,7 @@ class RangeSearch:
         rows = [
             layer(
                 "star" if one.point == worst else "cross" if one.doubt else "points",
-                one.point[axis] if isinstance(own, Range) else as_text(one.point[axis]),
+                one.point[axis] if isinstance(own, AxisRange) else as_text(one.point[axis]),
                 one.nearest.excess,
                 series="worst" if one.point == worst else "doubtful" if one.doubt else "tried",
             )
@@ -229,7 +229,7 @@ class RangeSearch:
             layer("hline", y=0.0, series="margin"),
             x_label=axis,
             y_label="Excess over the margin",
-            log_x=isinstance(own, Range) and own.is_log,
+            log_x=isinstance(own, AxisRange) and own.is_log,
         )
 
 

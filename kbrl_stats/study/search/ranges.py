@@ -18,7 +18,7 @@ _DIGITS = 3  # of a range's width or, on a log scale, of the value
 
 
 @dataclass(frozen=True)
-class Range:
+class AxisRange:
     """The numbers from `low` to `high`; evenly in their logarithm, if they span a decade."""
 
     low: float
@@ -60,7 +60,7 @@ class Choices:
         return f"among {', '.join(map(as_text, self.values))}"
 
 
-Ranges = dict[str, Range | Choices]
+Ranges = dict[str, AxisRange | Choices]
 
 
 def study_at(spec: Spec, point: Point) -> ResolvedStudy:
@@ -85,13 +85,13 @@ def ranges_of(spec: Spec) -> tuple[Ranges, list[ResolvedStudy]]:
     lows = {axis: values[0] for axis, values in given.items()}
     lowest = _checked(spec, lows)
     for axis, own in ranges.items():
-        if isinstance(own, Range) and _is_whole(axis, given[axis], lowest, lows):
+        if isinstance(own, AxisRange) and _is_whole(axis, given[axis], lowest, lows):
             ranges[axis] = dataclasses.replace(own, whole=True)
     ends = (lows | {axis: value} for axis, values in given.items() for value in values[1:])
     return ranges, [lowest, *(_checked(spec, point) for point in ends)]
 
 
-def _range(axis: str, given: Any) -> Range | Choices:
+def _range(axis: str, given: Any) -> AxisRange | Choices:
     listed = given if isinstance(given, list | tuple) else ()
     if len(listed) > 1 and all(isinstance(value, str | bool) for value in listed):
         return Choices(tuple(listed))
@@ -103,7 +103,7 @@ def _range(axis: str, given: Any) -> Range | Choices:
     low, high = (number(f"In [search], each end of {axis}", end) for end in listed)
     if not 0 < high - low < math.inf:
         raise InputError(f"In [search], {axis} needs its low end below its high one: {given!r}.")
-    return Range(low, high)
+    return AxisRange(low, high)
 
 
 def _checked(spec: Spec, point: Point) -> ResolvedStudy:

@@ -130,10 +130,10 @@ def test_policy_questions_with_no_answer_say_why(run, problem, claim, reason):
 
 @pytest.mark.parametrize("problem", [Manufactured(dim=2), Replacement()])
 def test_the_ladder_closes_in_on_the_known_boundary_from_both_sides(problem):
-    probes = PolicyStates.of(problem, 64)
+    prepared = PolicyStates.of(problem, 64)
     boundary = getattr(problem, "threshold", 0.5)
-    assert probes.states[probes.on_ladder][-2:, 0] == pytest.approx(boundary, abs=1e-5)
-    best = probes.q[probes.on_ladder].argmax(axis=1).reshape(-1, 2)
+    assert prepared.states[prepared.on_ladder][-2:, 0] == pytest.approx(boundary, abs=1e-5)
+    best = prepared.q[prepared.on_ladder].argmax(axis=1).reshape(-1, 2)
     assert (best[:, 0] != best[:, 1]).all()
 
 
