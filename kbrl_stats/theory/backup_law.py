@@ -166,6 +166,12 @@ def backup_law(
     return BackupLaw(means, covariance, uncentred, skewness[0], kurtosis[0], not exact)
 
 
+def optimal_kurtosis(problem: Problem, smoother: Smoother, states: Floats) -> Floats:
+    """`BackupLaw.kurtosis` for J* and every action, known well enough for an allowance."""
+    actions = range(problem.actions)
+    return backup_law(problem, problem.value, smoother, states, actions, 2**16).kurtosis
+
+
 def shape_allowance(kurtosis: Floats, samples: int) -> float:
     """For a backup's shape, given `BackupLaw.kurtosis`.
 

@@ -33,10 +33,12 @@ from kbrl_stats.experiments.ormoneit_sen.limit_law import (
 )
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.theory.backup import version_error
-from kbrl_stats.theory.backup_law import backup_law, shape_allowance, variance_allowance
+from kbrl_stats.theory.backup_law import (
+    optimal_kurtosis,
+    shape_allowance,
+    variance_allowance,
+)
 from kbrl_stats.theory.fixed_point import Predictor, fixed_point_covariance
-
-_SHAPE_DRAWS = 2**16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +91,7 @@ class FixedPointLimit(FitStudy):
             states, solved = largest.prepared.states, problem.smoothed_solutions(*smoothing)[0]
             predicted = fixed_point_covariance(problem, *smoothing, states)
             predictor = Predictor(solved, problem.to_unit(states))
-            where = solved[0], states[anchors(states)], range(problem.actions)
-            kurtosis = backup_law(problem, problem.value, *where, _SHAPE_DRAWS).kurtosis
+            kurtosis = optimal_kurtosis(problem, solved[0], states[anchors(states)])
             by_size = [self._departures(one, predicted, predictor, kurtosis) for one in family]
             controls.append(control("Twice the variance", self._variances(largest, 2 * predicted)))
             figure, remark = _variance_exhibits(largest, predictor.one_step, predicted[0])

@@ -38,13 +38,11 @@ from kbrl_stats.experiments.ormoneit_sen.claims import FIXED_POINT_MAX_BIAS
 from kbrl_stats.experiments.outcomes import Outcome, Outcomes
 from kbrl_stats.problems.model import chosen
 from kbrl_stats.theory.backup import kernel_mass, version_error
-from kbrl_stats.theory.backup_law import backup_law, variance_allowance
+from kbrl_stats.theory.backup_law import optimal_kurtosis, variance_allowance
 from kbrl_stats.theory.fixed_point import Predictor
 from kbrl_stats.theory.kept import kept, once, smoothing_key
 from kbrl_stats.theory.tabulated import Tabulated, has_fixed_point
 from kbrl_stats.transitions import Transitions
-
-_SHAPE_DRAWS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +100,10 @@ class FixedPointMaxBias(Experiment):
 
         def shared() -> tuple[list[Predictor], Floats, Floats]:
             solved, centre = problem.smoothed_solutions(*smoothing), problem.evaluation_points(1)
-            where = solved[0][0], centre, range(problem.actions)
             return (
                 [Predictor(each, problem.to_unit(states)) for each in solved],
                 Tabulated.of(problem, problem.smoothed_q(*smoothing)).values,
-                backup_law(problem, problem.value, *where, _SHAPE_DRAWS).kurtosis,
+                optimal_kurtosis(problem, solved[0][0], centre),
             )
 
         def predict() -> dict[str, Floats]:
