@@ -156,6 +156,23 @@ def test_a_slope_that_is_short_of_its_limit_is_no_contradiction(run, horizon):
     assert np.allclose(errors["estimate"], errors["predicted"], rtol=0.1)
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_the_proofs_are_checked_on_a_kbrl_fit_whichever_estimator_returns_it(whole):
+    def rows(horizon):
+        class Own:
+            def fit(self, data):
+                fit = KBRL(0.3, bandwidth=0.3, horizon=horizon).fit(data)
+                return fit if whole else SimpleNamespace(q=lambda states: fit.q(states))
+
+        problem = KINK | {"horizon": horizon}
+        return study(None, [50, 100], estimator=Own(), problem=problem).replay(0)
+
+    endless, staged = rows(None), rows(3)
+    assert endless["bound_ratio"].notna().all() == whole
+    assert "residual" in endless
+    assert ("residual" in staged) == whole
+
+
 def test_a_wrong_maximum_breaks_the_inequality_of_lemma_3(run, monkeypatch):
     step = Bellman.step
     monkeypatch.setattr(Bellman, "step", lambda self, values: step(self, values) + 0.5)
