@@ -14,7 +14,7 @@ from kbrl_stats.estimators.bandwidth.choice import typical_bandwidth
 from kbrl_stats.estimators.kbrl import KBRLFit
 from kbrl_stats.fit_report.decisions import Decision
 from kbrl_stats.fit_report.grid import Axis
-from kbrl_stats.fit_report.numerals import percent
+from kbrl_stats.fit_report.numerals import action, percent
 from kbrl_stats.fit_report.survey import MOST_DRAWN
 from kbrl_stats.report.wording import in_series
 
@@ -65,7 +65,7 @@ class Figures:
             for a, lead in leads.items():
                 both = survey.tried[:, a] & survey.tried[:, base]
                 layers.append(self._line(axis, a, both, lead.estimate, lead.low, lead.high))
-        name = _series(survey.fit, base)
+        name = action(survey.fit.actions[base])
         caption = (
             f"Each action's value less that of {name}, where both were tried, with "
             f"{self._limits()}. The two clearly differ where the limits exclude zero."
@@ -126,19 +126,19 @@ class Figures:
             caption += _omitted(len(panels), fit)
             yield self._on_plane("support-map", caption, panels, value_label="log₁₀(1 + weight)")
 
-    def _line(self, k: int, action: int, known: Bools, *curves: Floats) -> pd.DataFrame:
+    def _line(self, k: int, a: int, known: Bools, *curves: Floats) -> pd.DataFrame:
         grid = self.decision.grid
         rows = grid.lines[k]
         y, low, high = (np.where(known, curve, np.nan)[rows] for curve in curves)
-        return self._marks(k, action, grid.states[rows, k], y, "line", low=low, high=high)
+        return self._marks(k, a, grid.states[rows, k], y, "line", low=low, high=high)
 
     def _marks(
-        self, k: int, action: int, x: Floats, y: Floats, mark: str, **columns: Any
+        self, k: int, a: int, x: Floats, y: Floats, mark: str, **columns: Any
     ) -> pd.DataFrame:
         axes = self.decision.grid.axes
         if len(axes) > 1:
             columns |= {"panel": f"Along {axes[k].name}", "x_label": _label(axes[k])}
-        series = _series(self.decision.fit, action)
+        series = _series(self.decision.fit, a)
         mark = "points" if axes[k].few else mark
         return layer(mark, _positions(axes[k], x), y, series=series, **columns)
 
@@ -209,8 +209,8 @@ def validation(fit: KBRLFit) -> Iterator[Chart]:
     )
 
 
-def _series(fit: KBRLFit, action: int) -> str:
-    label = fit.actions[action]
+def _series(fit: KBRLFit, a: int) -> str:
+    label = fit.actions[a]
     return str(label) if isinstance(label, str) else f"action {label}"
 
 

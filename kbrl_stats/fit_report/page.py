@@ -27,6 +27,7 @@ from kbrl_stats.inputs.reader import read_states
 from kbrl_stats.report.delimited import csv
 from kbrl_stats.report.document import Report, Section
 from kbrl_stats.report.html import write_html
+from kbrl_stats.report.wording import counted
 
 MOST_ACTIONS = 50
 _ASSUMED = (
@@ -203,6 +204,14 @@ class Appraisal:
         yield Section(
             name="fit",
             title="The bandwidth and the fit",
-            facts={**fit.summary(), **(reading.facts() if reading else {})},
+            facts={**_facts(fit), **(reading.facts() if reading else {})},
             charts=tuple(validation(fit)),
         )
+
+
+def _facts(fit: KBRLFit) -> dict[str, str]:
+    """The fit's summary, for a reader. The table of actions has bandwidths in the log's units."""
+    facts, ends = fit.summary(), int(fit.data.terminated.sum())
+    facts["data"] = f"{counted(len(fit.data), 'transition')}, {ends:,} of them terminal"
+    facts["bandwidth"] += ", as a share of each coordinate's range"
+    return facts

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from kbrl_stats.fit_report.ranges import (
     only_axis,
     policy_ranges,
 )
+from kbrl_stats.fit_report.rule import short_rule
 from kbrl_stats.report.wording import counted, in_series
 
 _MOST_SWITCHES = 4
@@ -79,6 +80,8 @@ def _policy(decision: Decision) -> Iterator[str]:
         yield from _switches(decision)
         if fit.given_policy is None:
             yield from _evidence(decision)
+    else:
+        yield from _roughly(decision)
 
 
 def _names(decision: Decision) -> list[str]:
@@ -98,6 +101,21 @@ def _among(decision: Decision) -> str:
     """Words for where an action can be clear though one of its rivals was not tried."""
     tried = decision.survey.tried
     return " of those tried" * (tried.shape[1] > 2 and not tried.all())
+
+
+def _roughly(decision: Decision) -> Iterator[str]:
+    if (rule := short_rule(decision)) is None:
+        return
+    names = _names(decision)
+    parts = [
+        f"{names[a]} if {', or if '.join(text for _, text in clauses)}"
+        for a, clauses in groupby(rule.clauses, key=lambda clause: clause[0])
+    ]
+    yield (
+        f"Roughly, it takes {'; otherwise '.join([*parts, names[rule.otherwise]])}. This rule "
+        f"agrees with the policy at {share(rule.agreement, 0)} of {_counted(decision)}. The "
+        "values and limits given are the policy's, not the rule's."
+    )
 
 
 def _switches(decision: Decision) -> Iterator[str]:
