@@ -168,8 +168,8 @@ def _sentence(optimum: BestSetting, reading: str | None) -> str:
 def best_table(found: Sequence[BestSetting]) -> Table:
     caption = (
         f"The {found[0].tuning.name} of least mean squared error: on the grid, and interpolated "
-        "where the minimum lies inside it. The ratio is with the maximum over with the policy "
-        "fixed."
+        "where the minimum lies inside it. The ratio is the best one divided by the best with the "
+        "policy held fixed."
     )
     return table("best-bandwidth", caption, map(_row, found))
 

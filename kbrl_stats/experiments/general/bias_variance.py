@@ -28,7 +28,7 @@ from kbrl_stats.arrays import Floats
 from kbrl_stats.diagnostics.charts import chart, layer, measured
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Design
 from kbrl_stats.diagnostics.montecarlo import Estimate, covariance, jackknife, mean
-from kbrl_stats.diagnostics.numbers import plain
+from kbrl_stats.diagnostics.numbers import plain, with_error
 from kbrl_stats.diagnostics.performance import performance
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.fit import Fit
@@ -381,32 +381,43 @@ def _at_centre(outcome: Outcome) -> dict[str, Any]:
 def _answer(outcome: Outcome, found: Decomposition) -> str:
     """How large a cell's error is, how much of it is bias, and from what."""
     mse, squared_bias = (found.measures[name].estimate for name in ("mse", "squared_bias"))
-    text = f"the root mean squared error is {plain(np.sqrt(mse), 2)}"
+    text = f"the root mean squared error is {found.measures['mse'].root()}"
     if not (mse > 0 and np.isfinite(squared_bias)):
         return f"{text}."
-    share, parts = max(squared_bias / mse, 0.0), _parts(outcome)
-    text += f". Bias makes {share:.0%} of its square, and variance {1 - share:.0%}"
+    parts = _parts(outcome)
     errors = parts["bias"]
+    share = jackknife(lambda rows: _squared_bias_and_variance(rows)[0] / np.mean(rows**2), errors)
+    percent = with_error(100 * max(share.estimate, 0.0), 100 * share.mcse)
+    text += f". Bias makes {percent}% of its square. The rest is variance"
     common = errors.shape[1] > 1 and errors.mean(axis=1).var() > errors.var(axis=0).mean() / 2
     text += ", mostly from an error that all states share." if common else "."
     sizes = {name: _size(part) for name, part in parts.items() if name in _CAUSES}
     causes = [
-        f"{plain(sizes[name], 2) if sizes[name] else 'none that shows'} from {_CAUSES[name]}"
-        for name in sorted(sizes, key=lambda name: -sizes[name])
+        f"{_size_in_words(name, sizes[name])} from {_CAUSES[name]}"
+        for name in sorted(sizes, key=lambda name: -sizes[name].estimate)
     ]
     if not causes:
         return text
     at_most = squared_bias + 2 * found.measures["squared_bias"].mcse
-    largest, *others = sorted(sizes.values(), reverse=True)
+    largest, *others = sorted((size.estimate for size in sizes.values()), reverse=True)
     can_cancel = max(largest - sum(others), 0) ** 2 < at_most < largest**2
-    cancel = ", which partly cancel" if can_cancel else ""
+    cancel = " They partly cancel." if can_cancel else ""
     listed = f"{', '.join(causes[:-1])} and {causes[-1]}"
-    return f"{text} At a typical state the parts of the bias are {listed}{cancel}."
+    return f"{text} At a typical state the parts of the bias are {listed}.{cancel}"
 
 
-def _size(part: Floats) -> float:
+def _size(part: Floats) -> Estimate:
     """The root mean square of a part's mean over the entries, less what noise adds to it."""
-    return float(np.sqrt(max(_squared_bias_and_variance(part)[0], 0.0)))
+    square = jackknife(_squared_bias_and_variance, part)[0]
+    # A square is one of its errors above zero when its root is over two of its own.
+    shows = square.estimate > np.nan_to_num(square.mcse)
+    return square.root() if shows else Estimate(0.0, 0.0)
+
+
+def _size_in_words(name: str, size: Estimate) -> str:
+    if not size.estimate:
+        return "none that shows"
+    return plain(size.estimate, 2) if name == "smoothing_bias" else str(size)
 
 
 def _split(outcome: Outcome, found: Decomposition) -> str:

@@ -7,6 +7,7 @@ import kbrl_stats as ks
 from kbrl_stats.diagnostics.montecarlo import Estimate
 from kbrl_stats.experiments.general import bias_variance
 from kbrl_stats.experiments.general.best_bandwidth import readings
+from kbrl_stats.experiments.general.bias_variance import _size
 from kbrl_stats.theory.fixed_point import Predictor, fixed_point_variance
 from kbrl_stats.theory.tabulated import coarsened
 
@@ -53,11 +54,19 @@ def test_ties_widen_the_best_bandwidth(tied):
     least = measures.loc[measures["mse"].idxmin()]
     answer = tied.analysis.remarks[0]
     assert f"At b = {least.name:g} " in answer
-    assert f"Bias makes {least['squared_bias'] / least['mse']:.0%}" in answer
-    size = float(answer.partition(" from the maximum")[0].split()[-1])
+    share, _, error = answer.partition("Bias makes ")[2].partition("%")[0].split()
+    expected = 100 * least["squared_bias"] / least["mse"]
+    assert float(share) == pytest.approx(expected, abs=float(error) / 10)
+    size = float(answer.partition(" from the maximum")[0].split()[-3])
     assert size == pytest.approx(least["maximum_bias"], rel=0.05)  # at a tie it hardly varies
     stars = tied.charts["bias-variance-errors"].data.query("mark == 'star'")
     assert stars["x"].tolist() == [best["best_on_grid"]]
+
+
+@pytest.mark.parametrize(("errors_from_zero", "shows"), [(1.5, False), (3.0, True)])
+def test_a_part_of_the_bias_is_given_only_if_it_stands_out_of_the_noise(errors_from_zero, shows):
+    part = np.resize([-1.0, 1.0], (100, 1)) + errors_from_zero / 10
+    assert (_size(part).estimate > 0) == shows
 
 
 def test_a_wide_gap_leaves_nothing_to_the_maximum(tmp_path):
