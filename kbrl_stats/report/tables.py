@@ -1,6 +1,7 @@
 """Data frames and judgements as grids of rounded text."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,24 @@ from kbrl_stats.report.blocks import Aside, Badge, Text, TextTable
 
 _CHECK_HEADER = ("Quantity", "Estimate ± MCSE", "Interval", "Level", "Margin", "Check")
 _CHECK_NUMERIC = (False, True, True, True, True, False)
+_WORDS = {
+    "l1": "L₁",
+    "l2": "L₂",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "se": "SE",
+    "abs": "absolute",
+}
+
+
+def in_words(name: str) -> str:
+    """The name of a column or a measure, for a reader.
+
+    >>> in_words("l2_error"), in_words("problem.noise_law")
+    ('L₂ error', 'problem noise law')
+    """
+    words = re.sub(r"^(problem|estimator)\.", r"\1_", name).split("_")
+    return " ".join(_WORDS.get(word, word) for word in words)
 
 
 def flat(data: pd.DataFrame) -> pd.DataFrame:
@@ -46,7 +65,7 @@ def grid(
         caption = f"{caption} The first {len(shown)} of {len(data):,} rows.".strip()
     cells = (_cells(shown, name, errors, places.get(name)) for name in names)
     return TextTable(
-        tuple(name.replace("_", " ") + " ± MCSE" * (name in errors) for name in names),
+        tuple(in_words(name) + " ± MCSE" * (name in errors) for name in names),
         tuple(zip(*cells, strict=True)),
         tuple(_numeric(shown[name]) for name in names),
         caption,
@@ -82,17 +101,19 @@ def chosen_grid(
 
 
 def without_constants(data: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """A long frame less its empty and constant labels, and a sentence that gives the latter."""
+    """A frame less its empty and constant labels, and a sentence that gives the latter."""
     data = flat(data)
-    if len(data) < 4:
-        return data, ""
     measured = {name for pair in _error_columns(data).items() for name in pair}
     labels = [name for name in data.columns if name not in measured]
+    if len(data) < 4:  # so few rows can agree by chance, and have room for their labels
+        labels = [name for name in labels if name == "estimator"]
     constant = [name for name in labels if data[name].astype(str).nunique(dropna=False) == 1]
     if len(constant) == len(data.columns):
         return data, ""
-    values = {name: data[name].iloc[0] for name in constant if data[name].notna().any()}
-    return data.drop(columns=constant), f"Throughout, {text_of(values)}." if values else ""
+    values = {name: _labels(data[name])[0] for name in constant if data[name].notna().any()}
+    # A label such as "x = 0.5" names itself.
+    said = [text if " = " in text else f"{in_words(n)} = {text}" for n, text in values.items()]
+    return data.drop(columns=constant), f"Throughout, {', '.join(said)}." if said else ""
 
 
 def _numeric(column: pd.Series) -> bool:
@@ -115,7 +136,12 @@ def _cells(data: pd.DataFrame, name: str, errors: dict[str, str], places: int | 
     if name in ("low", "high") and "estimate" in errors and _numeric(data[name]):
         pairs = data[[name, errors["estimate"]]].astype(float).to_numpy().tolist()
         return [rounded_to(value, error) for value, error in pairs]
-    return [text_of(value) for value in data[name]]
+    return _labels(data[name])
+
+
+def _labels(column: pd.Series) -> list[str]:
+    texts = [text_of(value) for value in column]
+    return list(map(in_words, texts)) if column.name == "measure" else texts
 
 
 def _fixed(value: float, places: int) -> str:

@@ -46,3 +46,23 @@ def test_digits_leave_whole_numbers_and_unnamed_columns_alone():
 def test_a_bad_choice_is_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         chosen_grid(TABLE, **options)
+
+
+def test_names_are_shown_in_words_and_chosen_as_they_are_stored():
+    data = pd.DataFrame({"problem.dim": [1, 2], "measure": ["l2_error", "mse"], "rmse_ratio": 0.5})
+    grid = chosen_grid(Table("names", "", data), list(data.columns))
+    assert grid.header == ("problem dim", "measure", "RMSE ratio")
+    assert [row[1] for row in grid.rows] == ["L₂ error", "MSE"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "header", "caption"),
+    [
+        (2, ("m", "state"), "Throughout, estimator = kbrl."),
+        (4, ("m",), "Throughout, estimator = kbrl, x = 0.5."),
+    ],
+)
+def test_a_lone_estimator_moves_to_the_caption(rows, header, caption):
+    data = pd.DataFrame({"m": range(rows), "estimator": "kbrl", "state": "x = 0.5"})
+    grid = chosen_grid(Table("lone", "", data))
+    assert (grid.header, grid.caption) == (header, caption)

@@ -22,6 +22,7 @@ from kbrl_stats.arguments import Count, Flag, Function, Instance, Number
 from kbrl_stats.diagnostics.charts import nested_loop_chart, zip_chart
 from kbrl_stats.diagnostics.findings import Analysis, Chart, Design, Table
 from kbrl_stats.diagnostics.montecarlo import Estimate, difference
+from kbrl_stats.diagnostics.numbers import plain
 from kbrl_stats.diagnostics.verdicts import decide
 from kbrl_stats.errors import InputError
 from kbrl_stats.estimators.core.fit import Fit
@@ -194,7 +195,7 @@ class Comparison(Experiment):
             ),
             tables=(self._table(methods, found), *_paired_table(differences, baseline)),
             remarks=(
-                methods.ranking(found, "l2_error", "L2 error"),
+                methods.ranking(found, "l2_error", "L₂ error"),
                 *_remarks(differences, baseline, outcomes),
                 *whereabouts(cells, self.over),
             ),
@@ -271,7 +272,7 @@ class Comparison(Experiment):
             if unresolved := scenario.where(self._is_unresolved):
                 one = unresolved[-1]
                 yield (
-                    f"At {scenario.name} the truth has an L2 error of up to "
+                    f"At {scenario.name} the truth has an L₂ error of up to "
                     f"{one.prepared.reference.l2:.2g}, and that of {one.name} is "
                     f"{one.rows['l2_error'].mean():.2g}: a comparison of two such methods is "
                     "inconclusive. Raise the problem's reference_cells and reference_draws."
@@ -338,22 +339,24 @@ def _remarks(differences: pd.DataFrame, baseline: str, outcomes: Outcomes) -> It
         errors, losses = (rows[rows["measure"].isin(of)] for of in (["l2_error"], _LOSSES))
         loss = f" Its policy's loss is {_against_baseline(losses)}." if len(losses) else ""
         yield (
-            f"Against “{baseline}” on the same data, the L2 error of “{method}” is "
+            f"Against “{baseline}” on the same data, the L₂ error of “{method}” is "
             f"{_against_baseline(errors)}.{loss}"
         )
     sup, l2, _ = np.max([one.prepared.reference for one in outcomes], axis=0)
-    yield f"The true action values are known to within {sup:.2g}, and to {l2:.2g} in L2."
+    in_the_mean = f", and to {plain(l2, 2)} in L₂" * (plain(l2, 2) != plain(sup, 2))
+    yield f"The true action values are known to within {plain(sup, 2)}{in_the_mean}."
 
 
 def _nested_loop(methods: Methods, means: pd.DataFrame) -> Iterator[Chart]:
     if methods.factors:
         errors = means[means["measure"] == "l2_error"]
+        words = {axis: axis.replace(".", " ").replace("_", " ") for axis in methods.factors}
         yield nested_loop_chart(
             "nested-loop",
-            "The mean L2 error in every scenario, with 95% intervals shaded. The staircases "
+            "The mean L₂ error in every scenario, with 95% intervals shaded. The staircases "
             "below give each scenario's levels, in the order listed.",
-            errors,
-            methods.factors,
+            errors.rename(columns=words),
+            list(words.values()),
             y_label=TITLES["l2_error"],
             log_y=bool((errors["estimate"] > 0).all()),
         )

@@ -30,8 +30,8 @@ Found = Mapping[Outcome, Mapping[str, Estimate]]
 
 TITLES = {
     "sup_error": "Sup error of Q",
-    "l2_error": "L2 error of Q",
-    "l1_error": "L1 error of Q",
+    "l2_error": "L₂ error of Q",
+    "l1_error": "L₁ error of Q",
     "abs_gain_error": "Error of the gain",
     "policy_loss": "Policy loss",
     "first_step_loss": "Loss from the first decision",
@@ -127,7 +127,7 @@ class Methods:
                     curve.samples,
                     [found[one][measure] for one in curve],
                     series=curve[0].name,
-                    panel=TITLES.get(measure, measure),
+                    panel=_title(measure),
                 )
                 for curve in problem.along("samples")
                 for measure in found[curve[0]]
@@ -157,7 +157,7 @@ class Methods:
         """A panel for each measure, with a stem for each method from the measure's aim, or 0."""
         layers = []
         for measure, own in rows.groupby("measure", sort=False):
-            aim, panel = (aims or {}).get(str(measure), 0.0), TITLES.get(str(measure), measure)
+            aim, panel = (aims or {}).get(str(measure), 0.0), _title(str(measure))
             layers.append(lollipops(own[category], own, aim, series=own["method"], panel=panel))
             layers.append(layer("vline", x=aim, panel=panel, series="ideal" if aim else ""))
         return chart(name, caption, *layers, x_label=x_label, y_label="", order=self.order)
@@ -188,6 +188,10 @@ def interval_measures(low: Floats, high: Floats) -> dict[str, Estimate]:
 def mean_share(shares: Floats) -> Estimate:
     """The mean of each replicate's share; binomial if they are all or nothing."""
     return proportion(shares) if np.isin(shares, (0, 1)).all() else mean(shares).within(0, 1)
+
+
+def _title(measure: str) -> str:
+    return TITLES.get(measure, measure.replace("_", " "))
 
 
 def _seconds(outcome: Outcome, timing: str) -> float:
