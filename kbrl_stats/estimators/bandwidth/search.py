@@ -33,7 +33,9 @@ class Search:
     def at_limit(self) -> bool:
         unguided = self.losses(self.rungs).mean() <= self.validator.resolution
         widest = (self.rungs - self._leaps >= _WIDEST).all(axis=1).any()
-        narrowest = (self.rungs <= self._narrowest).any() or self.starves(self.rungs - 1)
+        # Levels that are kept apart could gain nothing from a narrower bandwidth.
+        lowest = (self.rungs <= self._narrowest) & (self.rungs > self.ladder.apart)
+        narrowest = lowest.any() or self.starves(self.rungs - 1)
         return bool(unguided or widest or narrowest)
 
     def bandwidths(self, rungs: Ints | Floats) -> Floats:
