@@ -124,6 +124,7 @@ class Transitions:
 
     @property
     def dim(self) -> int:
+        """d, the number of a state's coordinates."""
         return self.states.shape[1]
 
     @property

@@ -91,6 +91,7 @@ class KBSF(Checked):
         count("The number of representatives", size, at_most=MOST_REPRESENTATIVES)
 
     def objective(self) -> Criterion:
+        """What is maximised: a discounted sum, a sum to a horizon, or the average reward."""
         return make_criterion(self.discount, self.horizon, self.terminal_reward, self.criterion)
 
     def fit(self, data: Transitions) -> "KBSFFit":

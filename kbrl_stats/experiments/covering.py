@@ -21,8 +21,8 @@ _DRAWS, _SEEDS = 1024, (10, 11)
 #: The stored errors, as figures and tables name them.
 ERRORS = {
     "sup": "sup error of J",
-    "l2": "L2 error of J",
-    "l1": "L1 error of J",
+    "l2": "L₂ error of J",
+    "l1": "L₁ error of J",
     "interior": "sup error of J, interior",
     "boundary": "sup error of J, boundary",
     "any_stage": "sup error of J over the stages",

@@ -145,7 +145,7 @@ _TOPICS = (
         "splits exactly into three parts: smoothing, which is $Q_b - Q^*$; the maximum over "
         "actions, found by fitting the same data with the policy held fixed; and the rest, from "
         "the finite sample. This study gives no verdict.",
-        ("bias-variance-errors", "bias-variance-errors-1"),
+        ("bias-variance-errors", "bias-variance-errors-2", "bias-variance-errors-1"),
     ),
 )
 

@@ -187,7 +187,7 @@ class Floors:
                 )
         if _tested(self._against_model).status == "fails":
             return (
-                f"At m = {last.cell.samples:,} the L1 error is {last.mean('l1')}, where "
+                f"At m = {last.cell.samples:,} the L₁ error is {last.mean('l1')}, where "
                 f"the model predicts {plain(self.curve.predicted('l1')[-1], 2)} for a consistent "
                 f"estimator ({self.curve.name}). {remedy}"
             )

@@ -75,7 +75,7 @@ class Discontinuity(Convergence):
             [self.falls(curve, "sup") for curve in judged],
             [
                 control("The same design with no jump", continuous, "supported"),
-                control("The L1 error of the same fits", in_the_mean, "supported"),
+                control("The L₁ error of the same fits", in_the_mean, "supported"),
             ],
             charts=error_chart("jump", caption, curves, norms, *halves, limits=False),
             tables=[slope_table("jump-slopes", curves, norms)],

@@ -386,10 +386,10 @@ def _accuracy_remarks(
     if not corrected:
         return []
     worst = max(corrected, key=lambda where: abs(corrected[where].estimate - 1))
-    found, reach = corrected[worst], max(_theory(one, "gap")[at] for one, at in corrected)
+    found = corrected[worst]
     return [
-        f"The verdict rests on {sum(map(_backups, judged)):,} backups of each action, at gaps up "
-        f"to {reach:.3g}σ. The corrected formula is furthest from the measurement with "
+        f"The verdict rests on {sum(map(_backups, judged)):,} backups of each action. The "
+        "corrected formula is furthest from the measurement with "
         f"{_where(*worst)}: a ratio of {with_error(found.estimate, found.se)}."
     ]
 
@@ -404,7 +404,9 @@ def _ratios(
         return []
     backed_up = f", in backups of {function.words}" * bool(function.remarks)
     ratios = span(check.estimate for check in matches.values())
-    sentence = f"The prediction is {ratios} times the measured bias{backed_up}."
+    reach = max(_theory(one, "gap")[at] for one, at in matches)
+    gaps = f"at gaps up to {reach:.3g}σ" if reach else "where actions tie"
+    sentence = f"The prediction is {ratios} times the measured bias {gaps}{backed_up}."
     return [" ".join([sentence, *more])]
 
 

@@ -49,6 +49,14 @@ class NotebookFigure(Figure):
 def draw(chart: Chart) -> Figure:
     """The chart as a matplotlib figure. Neither pyplot's state nor the user's style is touched.
 
+    Parameters
+    ----------
+    chart : one from `ks.chart`, or from a study's `charts`
+
+    Returns
+    -------
+    A figure with an axes for each panel, to change further or to save.
+
     Examples
     --------
     >>> errors = ks.layer("curve", [100, 400], [0.2, 0.1])

@@ -180,8 +180,8 @@ class RangeSearch:
     def _worst_case(self, claim: str) -> WorstCase:
         trials, (point, _) = self._trials(claim), self._worst(claim)
         remarks = [
-            f"The search tried {self._scope}. It used differential evolution, on streams of its "
-            "own. Only the run at its worst point, on fresh streams, is evidence."
+            f"The search tried {self._scope}. It used random numbers of its own. Only the run at "
+            "its worst point, on fresh ones, is evidence."
         ]
         if doubtful := [(one.point, one.doubt.message) for one in trials if one.doubt]:
             remarks.append(

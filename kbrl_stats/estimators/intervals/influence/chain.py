@@ -11,7 +11,7 @@ import numpy as np
 
 from kbrl_stats.arrays import Bools, Floats, Ints
 from kbrl_stats.estimators.intervals import constants
-from kbrl_stats.estimators.intervals.influence.evidence import Evidence
+from kbrl_stats.estimators.intervals.influence.evidence import LocalEvidence
 from kbrl_stats.estimators.intervals.influence.windows import (
     Rows,
     kernel_rows,
@@ -42,7 +42,7 @@ class Cells:
     frontier : (M, K) at most one episode tried it, in a system that can be steered there
     """
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: LocalEvidence) -> None:
         fit, actions = evidence.fit, range(len(evidence.sources))
         successors, self._slices, dim = fit.layout.successors, fit.layout.slices, fit.layout.dim
         most = min(
@@ -138,7 +138,7 @@ def _partition(points: Floats, islands: Ints, size: Floats, most: float) -> tupl
         size = size * max(1.1, (len(occupied) / most) ** (1 / len(size)))
 
 
-def _sharpness(evidence: Evidence) -> Floats:
+def _sharpness(evidence: LocalEvidence) -> Floats:
     """For each successor, how nearly its sample's nearest neighbour led to the same place.
 
     It is the correlation of kernel averages at the two places, less what the starts' distance

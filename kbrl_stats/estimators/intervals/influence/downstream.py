@@ -12,7 +12,7 @@ import numpy as np
 from kbrl_stats.arrays import Bools, Floats
 from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.chain import Cells
-from kbrl_stats.estimators.intervals.influence.evidence import Evidence
+from kbrl_stats.estimators.intervals.influence.evidence import LocalEvidence
 from kbrl_stats.theory.max_bias import among, max_bias
 
 
@@ -46,12 +46,12 @@ class Outlook:
         return cls(np.zeros((cells, groups)), *np.zeros((2, cells, cells)), *np.zeros((5, cells)))
 
 
-def later_times(evidence: Evidence, t: int) -> range:
+def later_times(evidence: LocalEvidence, t: int) -> range:
     """The times after t, from the last that matters; none if every transition terminates."""
     return evidence.fit.criterion.later_times(t) if evidence.fit.bellman.size else range(0)
 
 
-def outlook(evidence: Evidence, cells: Cells, t: int, forbid: bool) -> Outlook:
+def outlook(evidence: LocalEvidence, cells: Cells, t: int, forbid: bool) -> Outlook:
     """For the values that Q̂ at time t is built from. `forbid` rules out untried actions."""
     result = Outlook.certain(cells.count, evidence.row_groups + evidence.episode_groups)
     for time in later_times(evidence, t):
@@ -66,7 +66,7 @@ class Stage:
     whether the fit may take the action anywhere in the cell; all are (M, K).
     """
 
-    def __init__(self, evidence: Evidence, cells: Cells, t: int) -> None:
+    def __init__(self, evidence: LocalEvidence, cells: Cells, t: int) -> None:
         fit, self._evidence, self._cells = evidence.fit, evidence, cells
         q, allowed = fit.successor_q(t), fit.bellman.allowed
         self._free, self._endless = fit.given_policy is None, fit.criterion.stationary

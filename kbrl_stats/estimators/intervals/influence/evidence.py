@@ -39,7 +39,7 @@ class Residuals:
         return seen, np.maximum((squared @ ones) * pooled - seen, 0), samples
 
 
-class Evidence:
+class LocalEvidence:
     """The samples of a default fit, action by action. Those within `nearby` count as tries.
 
     An influence has `row_groups` columns for groups of rows, then `episode_groups` for episodes.
@@ -63,7 +63,7 @@ class Evidence:
         self.neighbours = [Neighbours(layout.sources[own], places[own]) for own in layout.slices]
         self._left_out = [self._leaving_out(action) for action in range(len(self.sources))]
 
-    def with_values_of(self, fit: KernelFit) -> "Evidence":
+    def with_values_of(self, fit: KernelFit) -> "LocalEvidence":
         """For another solution on the same weights, which changes only the residuals."""
         other = copy(self)
         other.fit = fit

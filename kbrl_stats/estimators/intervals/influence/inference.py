@@ -10,7 +10,7 @@ from kbrl_stats.estimators.intervals import constants
 from kbrl_stats.estimators.intervals.influence.chain import Cells
 from kbrl_stats.estimators.intervals.influence.downstream import Outlook, outlook
 from kbrl_stats.estimators.intervals.influence.estimates import Estimates, joined
-from kbrl_stats.estimators.intervals.influence.evidence import Evidence, Residuals
+from kbrl_stats.estimators.intervals.influence.evidence import LocalEvidence, Residuals
 from kbrl_stats.estimators.intervals.influence.windows import (
     batch_size,
     curvature_rows,
@@ -24,7 +24,7 @@ from kbrl_stats.estimators.intervals.persistence import scarcity
 class Inference:
     """What every interval from one default fit shares. States and actions are canonical."""
 
-    def __init__(self, evidence: Evidence, cells: Cells) -> None:
+    def __init__(self, evidence: LocalEvidence, cells: Cells) -> None:
         self.evidence, self.cells = evidence, cells
         self.outlook = lru_cache(maxsize=2)(partial(outlook, self.evidence, self.cells))
         self.residuals = lru_cache(maxsize=1)(self.evidence.residuals)

@@ -20,7 +20,7 @@ from kbrl_stats.estimators.intervals.influence.estimates import (
     combined,
     joined,
 )
-from kbrl_stats.estimators.intervals.influence.evidence import Evidence
+from kbrl_stats.estimators.intervals.influence.evidence import LocalEvidence
 from kbrl_stats.estimators.intervals.influence.inference import Inference
 from kbrl_stats.estimators.intervals.influence.selection import estimated_max_bias
 from kbrl_stats.estimators.intervals.mean_value.estimator import default_estimate
@@ -93,7 +93,7 @@ class InfluenceIntervals:
 
     @cached_property
     def _unrestricted(self) -> Inference:
-        evidence = Evidence(self._default.unrestricted, self._default.nearby)
+        evidence = LocalEvidence(self._default.unrestricted, self._default.nearby)
         return Inference(evidence, Cells(evidence))
 
 
