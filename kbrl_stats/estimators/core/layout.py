@@ -130,7 +130,7 @@ class Cube:
 
     def _are_whole(self, absorbing: Floats) -> Bools:
         """Which fix every coordinate that has an axis."""
-        return ~np.isnan(absorbing[:, self.kept]).any(axis=1)
+        return np.isnan(absorbing[:, self.kept]).sum(axis=1) == 0
 
     def _on_axes(self, states: Floats) -> Floats:
         return states if self.axes is None else self.axes.read(states)
