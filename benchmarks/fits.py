@@ -68,27 +68,25 @@ def compare(case, seed=0, budget=0.6):
 
 
 HEADLINES = [
-    (Case(1, "epanechnikov", 0.15, 200), 8),
-    (Case(1, "epanechnikov", 0.1, 1000), 50),
-    (Case(1, "epanechnikov", 0.1, 4000), 500),
-    (Case(1, "gaussian", 0.05, 4000), 300),
-    (Case(2, "gaussian", 0.1, 250), 2),
-    (Case(2, "gaussian", 0.1, 4000), 100),
-    (Case(2, "epanechnikov", 0.2, 4000), 15),
-    (Case(4, "gaussian", 0.2, 2000), 4),
+    Case(1, "epanechnikov", 0.15, 200),
+    Case(1, "epanechnikov", 0.1, 1000),
+    Case(1, "epanechnikov", 0.1, 4000),
+    Case(1, "gaussian", 0.05, 4000),
+    Case(2, "gaussian", 0.1, 250),
+    Case(2, "gaussian", 0.1, 4000),
+    Case(2, "epanechnikov", 0.2, 4000),
+    Case(4, "gaussian", 0.2, 2000),
 ]
 
 
 def headlines():
     def rows():
-        for case, target in HEADLINES:
+        for case in HEADLINES:
             ours, theirs, gap = compare(case)
             timings = (duration(ours), duration(theirs), ratio(theirs / ours))
-            yield *case[:3], f"{case.samples:,}", *timings, f"{target}×", f"{gap:.0e}"
+            yield *case[:3], f"{case.samples:,}", *timings, f"{gap:.0e}"
 
-    print_table(
-        ["d", "kernel", "b", "m", "ours", "QuantEcon", "ratio", "target", "difference"], rows()
-    )
+    print_table(["d", "kernel", "b", "m", "ours", "QuantEcon", "ratio", "difference"], rows())
 
 
 def surface(cells=150, seed=0, largest=6e6):
