@@ -183,3 +183,11 @@ def test_the_last_stage_does_not_absorb():
     fit = ks.KBRL(1, horizon=5).fit(data)
     assert not fit.pooled
     assert "absorbing states" not in fit.summary()
+
+
+def test_the_walls_of_a_grid_world_absorb_under_no_action():
+    rng = np.random.default_rng(0)
+    x, actions = rng.integers(8, size=(6000, 2)), rng.integers(4, size=6000)
+    taken = np.where(rng.random(6000) < 0.1, rng.integers(4, size=6000), actions)
+    y = (x + np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])[taken]).clip(0, 7)
+    assert not len(absorbing_states(ks.Transitions(x, actions, x.sum(axis=1), y)))

@@ -363,3 +363,13 @@ def test_limits_reach_past_the_log_for_a_policy_that_drifts_out_of_it():
     found = [interval(np.random.default_rng(seed)) for seed in range(20)]
     assert np.mean([each.estimate for each in found]) < 0.8 * truth
     assert np.mean([each.low <= truth <= each.high for each in found]) >= 0.9
+
+
+def test_a_start_in_a_tail_that_leads_inwards_gets_no_such_allowance():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 0.5, 2000)
+    data = ks.Transitions(x, np.zeros(2000), rng.normal(x, 0.3), x**0.9)
+    start = np.quantile(x, 0.995)
+    found = ks.KBRL(0.9).fit(data).mean_value_interval([start])
+    truth = sum(0.9**t * start ** (0.9**t) for t in range(200))
+    assert 0.8 * truth < found.low < truth < found.high < 1.2 * truth

@@ -20,7 +20,8 @@ _LEVEL = 0.01  # the chance of taking a state for absorbing that is no stickier 
 _FEWEST = 7  # rows; a wall or a limit may hold the state half of the time, and still let it go
 _EVIDENCE = 4  # standard errors
 _SELDOM = 0.25  # a state nearly absorbs if it is left, and others stay, at most so often
-_NEIGHBOURS = 20  # rows, which show what an action does around a state
+_NEIGHBOURS = 20  # distinct states, which show what an action does around another
+_HABIT = 3  # rows of one state that do the same
 
 
 def absorbing_states(data: Transitions, kept: Bools | None = None, fewest: int = _FEWEST) -> Floats:
@@ -61,28 +62,26 @@ def absorbed_in(absorbing: Floats, states: Floats) -> Ints:
 def region_radii(held: Floats, left: Floats) -> Floats:
     """How far around each absorbing point all others are taken to absorb too, (j,).
 
-    That is up to the nearest point that was `left`, if more absorbing ones lie nearer than chance
-    would put there. Otherwise it is 0: episodes that end at random leave their padding anywhere.
+    That is halfway to the nearest point that was `left`, if more absorbing ones lie nearer than
+    that one than chance allows. Otherwise it is 0: episodes that end at random leave their padding
+    anywhere.
     """
     from scipy.spatial import cKDTree
 
     if len(held) < 2 or not len(left):
         return np.zeros(len(held))
     crowd = math.ceil(math.log(_LEVEL / len(held), len(held) / (len(held) + len(left))))
-    radii = 0.99 * cKDTree(left).query(held)[0]
-    return radii * (cKDTree(held).query(held, [min(crowd, len(held)) + 1])[0][:, 0] < radii)
+    gaps = cKDTree(left).query(held)[0]
+    return gaps / 2 * (cKDTree(held).query(held, [min(crowd, len(held)) + 1])[0][:, 0] < gaps)
 
 
 def nearest_in_region(held: Floats, radii: Floats, points: Floats) -> tuple[Ints, Ints]:
-    """The points within one of the `held` points' radii, and the held point nearest to each."""
+    """The points that lie within the radius of the nearest `held` point; and that point."""
     from scipy.spatial import cKDTree
 
-    # One more coordinate gives all the balls the largest radius.
-    lifted = np.column_stack([held, np.sqrt(radii.max() ** 2 - radii**2)])[radii > 0]
-    flat = np.column_stack([points, np.zeros(len(points))])
-    distances = cKDTree(lifted).query(flat, distance_upper_bound=radii.max())[0]
-    inside = np.flatnonzero(np.isfinite(distances))
-    return inside, cKDTree(held).query(points[inside])[1]
+    distances, nearest = cKDTree(held).query(points, distance_upper_bound=radii.max())
+    inside = np.flatnonzero(distances < np.append(radii, 0)[nearest])
+    return inside, nearest[inside]
 
 
 def _pays_otherwise(data: Transitions, rows: Ints, column: int) -> Bools:
@@ -139,11 +138,10 @@ def _held_by_one_action(now: Floats, source: Ints, target: Ints, eligible: Bools
     places[source] = now / (now.std(axis=0) + 1e-300)
     tree = cKDTree(places[around], balanced_tree=False, compact_nodes=False)
     nearest = around[tree.query(places[holds], min(_NEIGHBOURS, len(around)))[1]]
-    counted = rows[nearest].cumsum(axis=1) - rows[nearest] < _NEIGHBOURS
-    alike = np.bincount(source, (source == target) | holds[target], len(rows))
-    usual = ((alike[nearest] * counted).sum(axis=1) + 1) / (
-        (rows[nearest] * counted).sum(axis=1) + 2
-    )
+    alike = np.bincount(source, (source == target) | holds[target], len(rows))[nearest]
+    usual = (alike.sum(axis=1) + 1) / (rows[nearest].sum(axis=1) + 2)
+    # On a lattice, a single neighbour runs into a wall.
+    wall = (usual > _SELDOM) | (alike >= np.maximum(rows[nearest] / 2, _HABIT)).any(axis=1)
     chance = bdtr((rows - stays)[holds], rows[holds], 1 - usual)
-    holds[holds] = (usual <= _SELDOM) & (chance * (rows > 1).sum() < _LEVEL)
+    holds[holds] = ~wall & (chance * (rows > 1).sum() < _LEVEL)
     return holds

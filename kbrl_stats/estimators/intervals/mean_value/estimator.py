@@ -93,7 +93,9 @@ class MeanEstimator:
             if not (target.only_tried or math.isinf(allowance)):
                 doubt[1] = max(allowance, self._allowance_for_any_policy(optimum, value_range))
         doubt += way_out + fit.error_bound + 1e-12 * abs(own)
-        doubt += beyond_the_edges(fit, target.t, visits.sum(axis=0), np.ptp(self._mean_rewards))
+        # Where the few rows at an edge already make the error large, that stands for the doubt.
+        pressing = beyond_the_edges(fit, target, visits, self._mean_rewards)
+        doubt += np.sqrt((pressing - found.se).clip(min=0)) * np.sqrt(pressing + found.se)
         found = replace(
             found, corrected=own + found.corrected, doubt=doubt, lean=lean, untried=share
         )
