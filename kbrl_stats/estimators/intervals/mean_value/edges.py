@@ -43,8 +43,8 @@ def beyond_the_edges(
     for columns, sign in product(axes, (1, -1)):
         now, later, first = (sign * column for column in columns)
         inner = np.partition(now, -rows - 1)[-rows - 1]
-        harmless = max(_HARMLESS, 0 if for_ever else np.sum(first > inner) / len(target.states))
-        edge, excess = now > inner, shares[later > inner].sum() - harmless
+        from_within = 1 if for_ever else 1 - np.sum(first > inner) / len(target.states)
+        edge, excess = now > inner, from_within * shares[later > inner].sum() - _HARMLESS
         if excess > 0 and edge.any():
             side = int(values[later > inner].mean() > values.mean())
             doubt[side] = max(doubt[side], excess * depths * np.ptp(now[edge]) / np.ptp(now))
